@@ -1,0 +1,1 @@
+//! Prices, spending caps and routing by cost.

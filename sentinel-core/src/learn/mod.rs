@@ -1,0 +1,1 @@
+//! Which files hold secrets, and how each is read.

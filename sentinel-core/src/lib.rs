@@ -1,0 +1,15 @@
+//! Sentinel's logic, with no I/O, async or `unsafe`.
+//!
+//! A secret is read from its file ([`learn`]), found again in what is sent ([`taint`]), judged by where it is going,
+//! and swapped for a [`placeholder`] in the language of the model that it was meant for ([`dialect`]).
+
+#![forbid(unsafe_code)]
+
+pub mod cost;
+pub mod dialect;
+pub mod learn;
+pub mod placeholder;
+pub mod reroute;
+pub mod secret;
+pub mod service;
+pub mod taint;

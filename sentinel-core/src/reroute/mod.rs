@@ -1,0 +1,1 @@
+//! Carries a private conversation on with the local model.

@@ -1,0 +1,1 @@
+//! Finds tainted values again, in whatever form they are sent.
