@@ -1,5 +1,33 @@
 //! The languages of model providers: where to redact, where to restore, and how to answer in a provider's stead.
 
+mod call;
+pub mod frame;
+mod json;
+mod usage;
+
+pub use call::Call;
+pub use usage::Usage;
+
+/// Why a request cannot be redacted or a reply cannot be restored. It never quotes either.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The text is not JSON.
+    #[error("malformed JSON: {0}")]
+    Malformed(String),
+    /// Arrays and objects nest deeper than [`MAX_DEPTH`].
+    #[error("JSON nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    /// One event, or a reply that is not streamed, is longer than [`frame::MAX_EVENT`].
+    #[error("one part of the model's reply is larger than {} MiB", frame::MAX_EVENT >> 20)]
+    TooLarge,
+    /// An AWS event stream has a wrong length, header or checksum.
+    #[error("damaged AWS event stream")]
+    DamagedStream,
+}
+
+/// How deep arrays and objects may nest.
+pub const MAX_DEPTH: usize = 256;
+
 /// The shape of a model request and of its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dialect {

@@ -1,0 +1,4 @@
+//! Model calls are recognised, redacted and restored in every dialect.
+
+mod call;
+mod frame;
