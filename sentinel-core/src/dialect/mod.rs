@@ -3,6 +3,7 @@
 mod call;
 pub mod frame;
 mod json;
+pub mod reply;
 mod usage;
 
 pub use call::Call;
