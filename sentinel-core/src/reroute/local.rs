@@ -30,7 +30,7 @@ impl Conversation {
         request.to_string().into_bytes()
     }
 
-    /// llama.cpp cannot be told which tool to call, so it is offered that one alone and required to call a tool.
+    /// Not every local server can be told which tool to call, so a forced tool is offered alone and a call is required.
     fn offered_tools(&self) -> (Vec<&Tool>, &str) {
         let choice = self.settings.get("tool_choice").unwrap_or(&Value::Null);
         match self.tools.iter().find(|tool| choice["function"]["name"] == tool.called.name) {
