@@ -4,7 +4,9 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::LazyLock;
 
+use aho_corasick::AhoCorasick;
 use memchr::memmem;
 
 const STEM: &str = "SENTINEL_";
@@ -38,6 +40,9 @@ impl Kind {
 }
 
 impl Placeholder {
+    /// The length of the longest one.
+    pub const LONGEST: usize = "SENTINEL_PRIVATE_".len() + TAG_DIGITS;
+
     /// The placeholder of `text`. Without `key` it tells nothing about the text, however guessable that is.
     pub fn of(key: &[u8; 32], kind: Kind, text: &[u8]) -> Self {
         let hash = blake3::keyed_hash(key, text);
@@ -58,7 +63,7 @@ impl Placeholder {
             if !STEM.bytes().chain(kind.label().bytes()).zip(text).all(|(expected, &found)| expected == found) {
                 continue;
             }
-            let digits = text.iter().skip(head).take(TAG_DIGITS).map_while(|&byte| char::from(byte).to_digit(16));
+            let digits = text.iter().skip(head).take(TAG_DIGITS).map_while(|&byte| tag_digit(byte));
             let (count, tag) = digits.fold((0, 0), |(count, tag), digit| (count + 1, tag << 4 | u64::from(digit)));
             reading = match count {
                 TAG_DIGITS => Reading::Whole(Self { kind, tag }, head + count),
@@ -77,6 +82,31 @@ impl Placeholder {
             _ => None,
         })
     }
+}
+
+fn tag_digit(byte: u8) -> Option<u32> {
+    char::from(byte).to_digit(16).filter(|_| !byte.is_ascii_uppercase())
+}
+
+/// Each word in `text` that was meant as a placeholder: whole, cut short, mistyped or in another letter case.
+///
+/// Ordinary names such as `SENTINEL_SECRET_KEY` are not among them.
+pub fn lookalikes(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    static HEADS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        let heads = Kind::ALL.map(|kind| format!("{STEM}{}", kind.label()));
+        let spellings = heads.iter().flat_map(|head| [head.clone(), head.replace('_', "-")]);
+        AhoCorasick::builder().ascii_case_insensitive(true).build(spellings).expect("four short words")
+    });
+    HEADS.find_iter(text).filter_map(|head| {
+        let length = text[head.end()..].iter().take(TAG_DIGITS).take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        let (word, tag) = (head.start()..head.end() + length, &text[head.end()..][..length]);
+        let digits = tag.iter().filter(|byte| byte.is_ascii_digit()).count();
+        let starts_right = Placeholder::read(&text[word.clone()]) != Reading::Other;
+        let cut_short = starts_right && tag.iter().all(|&byte| tag_digit(byte).is_some());
+        let recased = tag.iter().all(u8::is_ascii_hexdigit) && (length >= TAG_DIGITS / 2 || length > 1 && digits > 0);
+        let mistyped = length >= TAG_DIGITS - 2 && digits >= 3;
+        (cut_short || recased || mistyped).then_some(word)
+    })
 }
 
 /// What a text starts with.
@@ -123,5 +153,19 @@ mod tests {
             assert_eq!(Placeholder::read(format!("{short} ").as_bytes()), Reading::Damaged(short.len()));
         }
         assert_eq!(Placeholder::read(b"SENTINEL_SECRET_NAME=1"), Reading::Other);
+    }
+
+    #[test]
+    fn lookalikes_are_told_from_ordinary_names() {
+        let found = |word: &str| lookalikes(format!("a={word}.").as_bytes()).collect::<Vec<_>>();
+        for tag in ["3fa91c07be42", "3FA91C07BE42", "3fa91cO7be42", "3fa9", "a", ""] {
+            let word = format!("SENTINEL_SECRET_{tag}");
+            assert_eq!(found(&word).first(), Some(&(2..2 + word.len())), "{word}");
+        }
+        assert_eq!(found("sentinel_private_3fa91c07be42 Sentinel-Secret-3fa91c").len(), 2);
+        assert_eq!(
+            found("SENTINEL_SECRET_KEY SENTINEL_SECRET_ACCESS sentinel_private_data SENTINEL_PRIVATE_CA").len(),
+            0
+        );
     }
 }

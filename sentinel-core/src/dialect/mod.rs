@@ -3,10 +3,15 @@
 mod call;
 pub mod frame;
 mod json;
+mod place;
 pub mod reply;
+mod request;
+mod restore;
 mod usage;
 
 pub use call::Call;
+pub use request::{attachment_spans, attachments, opaque, redact, restore_request, stood_in};
+pub use restore::{Originals, Outcome, Restorer};
 pub use usage::Usage;
 
 /// Why a request cannot be redacted or a reply cannot be restored. It never quotes either.

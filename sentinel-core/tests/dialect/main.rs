@@ -2,3 +2,10 @@
 
 mod call;
 mod frame;
+mod provider;
+mod redact;
+mod restore;
+mod round_trip;
+mod shell;
+mod usage;
+mod vault;

@@ -22,6 +22,11 @@ pub(crate) fn start(text: &[u8]) -> usize {
     if text.starts_with(MARK) { MARK.len() } else { 0 }
 }
 
+/// Whether `text` starts like an object or an array.
+pub(crate) fn starts_container(text: &[u8]) -> bool {
+    matches!(text[start(text)..].trim_ascii_start(), [b'{' | b'[', ..])
+}
+
 /// The end of the string whose opening quote is at `open`.
 pub(crate) fn string_end(text: &[u8], open: usize) -> Option<usize> {
     let mut at = open + 1;
