@@ -171,6 +171,10 @@ fn a_damaged_placeholder_fails_its_call_with_a_reason() {
         }
     }
     assert_eq!(tool_gets(&json!({"env": {INVENTED: 1}}), &vault).0["env"], "stopped");
+    for lead in 0..130 {
+        let word = format!("{}{INVENTED}{}", "x".repeat(lead), "x".repeat(130));
+        assert!(tool_gets(&json!({"a": word}), &vault).0["error"].as_str().unwrap().contains(INVENTED));
+    }
     let cut_off = format!(r#"{{"content":"PW={}"#, &secret[..20]);
     assert_eq!(PROVIDERS[2].answer(&[], &[&cut_off], &vault).1["content"], json!({"stopped": true}));
 }

@@ -56,7 +56,11 @@ fn replace(text: &[u8], role: Role, clipped: Clipped, is_content_string: bool, p
         while at < end {
             let (used, value) = place.unescape(&text[at..], end - at);
             if value.is_empty() {
-                at += step_over_boundary(&mut place, &text[at..]);
+                place.read_all(&text[at..at + used]);
+                at += used;
+                if at < end {
+                    at += step_over_boundary(&mut place, &text[at..]);
+                }
                 continue;
             }
             let stand_in = placeholder(index, &value).to_string().into_bytes();

@@ -49,6 +49,8 @@ enum Change<'a> {
 #[derive(Clone, Copy)]
 struct Block<'a> {
     item: Json<'a>,
+    /// The item's `type`.
+    kind: &'a [u8],
     array: Json<'a>,
     /// The array's key.
     key: &'a [u8],
@@ -95,11 +97,12 @@ impl<'a> Walk<'a> {
         let items: Vec<_> = array.items().collect();
         let mut rest = &items[..];
         while let Some(&item) = rest.first() {
-            let block = Block { item, array, key, in_function_response };
+            let block = Block { item, kind: item.word_at("type"), array, key, in_function_response };
             // The provider checks a run of thinking blocks as one.
             let (run, after) = rest.split_at(rest.iter().take_while(|&&item| is_sealed(item)).count());
             if let Some(last) = run.last() {
-                let withheld = run.iter().map(|&item| self.withhold(Block { item, ..block }));
+                let withheld =
+                    run.iter().map(|&item| self.withhold(Block { item, kind: item.word_at("type"), ..block }));
                 let changes = withheld.chain(ties_to_reasoning(after)).collect();
                 self.parts.sealed.push(Part { range: item.range().start..last.range().end, changes });
                 run.iter().for_each(|&item| self.ciphertexts_in(item));
@@ -163,9 +166,8 @@ impl<'a> Walk<'a> {
     }
 
     /// A note in the place of a block of content; elsewhere, its removal.
-    fn withhold(&self, Block { item, array, key, in_function_response }: Block<'a>) -> Change<'a> {
+    fn withhold(&self, Block { item, kind, array, key, in_function_response }: Block<'a>) -> Change<'a> {
         let text = |kind: &str| format!(r#"{{{kind}"text":"{WITHHELD}"}}"#);
-        let kind = item.word_at("type");
         let note = match key {
             b"input" if kind == b"compaction" => format!(r#"{{"role":"user","content":"{WITHHELD}"}}"#),
             b"content" | b"output" if kind.starts_with(b"input_") && self.dialect != Dialect::Chat => {

@@ -109,6 +109,9 @@ impl Lane {
             }
             let (letter, length) = if may_be_escape { letter(text).unwrap_or((byte, 1)) } else { (byte, 1) };
             if self.reader != Reader::User && (letter.is_ascii_alphanumeric() || b"_-".contains(&letter)) {
+                if self.word.len() == 4 * Placeholder::LONGEST {
+                    self.check_word(3 * Placeholder::LONGEST, originals, tally)?;
+                }
                 self.word.push(letter);
             } else {
                 self.end_word(originals, tally)?;
@@ -168,10 +171,14 @@ impl Lane {
     }
 
     fn end_word(&mut self, originals: &dyn Originals, tally: &mut Tally) -> Result<(), Fault> {
-        const SHORTEST: usize = "SENTINEL_SECRET_".len();
-        if self.word.len() >= SHORTEST {
-            let word = std::mem::take(&mut self.word);
-            for found in placeholder::lookalikes(&word).map(|range| &word[range]) {
+        self.check_word(self.word.len(), originals, tally)
+    }
+
+    /// Looks for a damaged placeholder that starts in the first `length` bytes of the word, and forgets those.
+    fn check_word(&mut self, length: usize, originals: &dyn Originals, tally: &mut Tally) -> Result<(), Fault> {
+        if self.word.len() >= "SENTINEL_SECRET_".len() {
+            for range in placeholder::lookalikes(&self.word).take_while(|range| range.start < length) {
+                let found = &self.word[range];
                 let verbatim = *tally.verbatim.entry(found.to_vec()).or_insert_with(|| {
                     let verbatim = originals.is_verbatim(found);
                     tally.outcome.unknown += usize::from(!verbatim);
@@ -182,7 +189,7 @@ impl Lane {
                 }
             }
         }
-        self.word.clear();
+        self.word.drain(..length);
         Ok(())
     }
 }
