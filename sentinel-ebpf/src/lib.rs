@@ -1,0 +1,167 @@
+//! What the kernel programs and the daemon must agree on. The programs themselves are in `src/probes`.
+
+#![no_std]
+
+pub mod clue;
+
+use bytemuck::{Pod, Zeroable};
+
+/// The compiled programs. `cargo xtask ebpf` rebuilds them.
+#[cfg(not(feature = "kernel"))]
+pub static OBJECT: &[u8] = {
+    #[repr(C, align(8))]
+    struct Aligned<T: ?Sized>(T);
+    static ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!("../probes.o"));
+    &ALIGNED.0
+};
+
+/// Byte offsets into the running kernel's structures, from its BTF. Each is named `<struct>_<member>`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[expect(missing_docs, reason = "the names are the kernel's")]
+pub struct Offsets {
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_files: u32,
+    pub task_fs: u32,
+    pub task_mm: u32,
+    pub task_signal: u32,
+    pub signal_live: u32,
+    pub mm_exe_file: u32,
+    pub binprm_filename: u32,
+    pub fs_pwd: u32,
+    pub files_fdt: u32,
+    pub fdtable_fd: u32,
+    pub file_path: u32,
+    pub file_inode: u32,
+    pub file_mode: u32,
+    pub path_mnt: u32,
+    pub path_dentry: u32,
+    pub dentry_parent: u32,
+    pub dentry_name: u32,
+    pub mount_mnt: u32,
+    pub mount_root: u32,
+    pub mount_parent: u32,
+    pub mount_mountpoint: u32,
+    pub inode_mode: u32,
+    pub inode_ino: u32,
+    pub inode_sb: u32,
+    pub sb_dev: u32,
+    /// Where a task keeps the flag that says its system call is a 32-bit one.
+    pub task_compat: u32,
+    /// That flag.
+    pub compat_mask: u32,
+    /// Where `pt_regs` keeps the system call's number.
+    pub regs_number: u32,
+    /// Where it keeps the first four arguments, of a native call and then of a 32-bit one.
+    pub regs_arguments: [[u32; 4]; 2],
+}
+
+/// How many system call numbers the `CALLS` map has room for. The 32-bit ones follow the native ones.
+pub const CALL_NUMBERS: u32 = 512;
+
+/// What a system call does, and which arguments name its files. An index past 3 means that there is none.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    /// [`kind::OPEN`], [`kind::MOVE`], or zero for a call of no interest.
+    pub kind: u8,
+    /// The path that is opened, linked or renamed.
+    pub path: u8,
+    /// The new path of a link or rename.
+    pub new_path: u8,
+    /// The folder that the new path is relative to.
+    pub new_folder: u8,
+}
+
+/// Where a watched group's sockets are sent.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Gate {
+    /// The loopback ports that take TCP, for IPv4 and IPv6. Zero refuses that family.
+    pub tcp: [u16; 2],
+    /// The loopback ports that take DNS, likewise.
+    pub dns: [u16; 2],
+    /// The priority that marks a watched process's sockets. Loopback has no queue, so it has no other effect.
+    pub tag: u32,
+    /// Zero if a packet that cannot be inspected is only reported.
+    pub enforces: u32,
+}
+
+/// The daemon's PID namespace, as `stat` names it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PidNamespace {
+    /// Its device.
+    pub device: u64,
+    /// Its inode.
+    pub inode: u64,
+}
+
+/// An address and port. IPv4 addresses are mapped into IPv6.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Endpoint {
+    /// The address, in network order.
+    pub address: [u32; 4],
+    /// The port, in host order.
+    pub port: u16,
+    /// `IPPROTO_TCP` or `IPPROTO_UDP`.
+    pub protocol: u16,
+}
+
+/// Where a redirected socket was meant to go, and who sent it there.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Origin {
+    /// The original destination.
+    pub destination: Endpoint,
+    /// The process.
+    pub pid: u32,
+}
+
+/// A file as the kernel knows it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct FileId {
+    /// Its file system, in the kernel's own numbering.
+    pub device: u64,
+    /// Its inode.
+    pub inode: u64,
+}
+
+/// The start of every event. What follows it depends on its [`kind`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    /// Nanoseconds on the monotonic clock, taken before the event gets its place in the ring.
+    pub time: u64,
+    /// One of [`kind`].
+    pub kind: u16,
+    /// The low bits of an opened file's `f_mode`: 1 to read, 2 to write.
+    pub access: u16,
+    /// The process, as the kernel numbers it.
+    pub pid: u32,
+    /// The process as the daemon's PID namespace numbers it, or zero if it lives in another.
+    pub local_pid: u32,
+    /// A fork's child, or an open's descriptor.
+    pub number: u32,
+    /// The file that was opened or executed.
+    pub file: FileId,
+}
+
+/// The kinds of event. Strings end in NUL. A resolved path is one string a component, the last component first.
+pub mod kind {
+    /// A process forked.
+    pub const FORK: u8 = 1;
+    /// A process replaced its program. The program's path follows.
+    pub const EXEC: u8 = 2;
+    /// A process's last thread ended.
+    pub const EXIT: u8 = 3;
+    /// A file that may hold secrets was opened. The path as asked for follows, then the resolved path.
+    pub const OPEN: u8 = 4;
+    /// A file was linked or renamed. The old and new path follow, then the resolved folder of the new one.
+    pub const MOVE: u8 = 5;
+    /// A datagram was refused. Its [`Endpoint`](super::Endpoint) follows.
+    pub const REFUSAL: u8 = 6;
+}

@@ -1,0 +1,215 @@
+//! Reports opens of files that may hold secrets, and the links and renames that could disguise one.
+
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user_str};
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray, ProgramArray};
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
+use sentinel_ebpf::clue::{self, Bit, Piece};
+use sentinel_ebpf::{CALL_NUMBERS, Call, kind};
+
+use crate::event::Draft;
+use crate::kernel::{Address, Climb, OFFSETS, Step, at, is_watched, setting};
+
+/// Five folders, and the mounts between them.
+const NEAREST_STEPS: usize = 8;
+/// The kernel allows 32 tail calls, so paths are followed through some 750 folders.
+const STEPS_A_CALL: usize = 24;
+const PATH_LIMIT: usize = 4096;
+const AT_FDCWD: u32 = -100_i32 as u32;
+const X32_CALL: u32 = 0x4000_0000;
+
+#[map]
+static CALLS: Array<Call> = Array::with_max_entries(2 * CALL_NUMBERS, 0);
+#[map]
+static CLUES: Array<u64> = Array::with_max_entries(clue::WORDS, 0);
+/// The inodes of known secret files, under whatever name. Devices are left out: `stat` renumbers some.
+#[map]
+static KNOWN: LruHashMap<u64, u8> = LruHashMap::with_max_entries(8192, 0);
+#[map]
+static RESOLVE: ProgramArray = ProgramArray::with_max_entries(1, 0);
+#[map]
+static NAME: PerCpuArray<Name> = PerCpuArray::with_max_entries(1, 0);
+
+#[raw_tracepoint]
+fn sys_exit(context: RawTracePointContext) -> i32 {
+    if is_watched() {
+        returned(&context);
+    }
+    0
+}
+
+#[inline(always)]
+fn returned(context: &RawTracePointContext) -> Option<()> {
+    let result = u32::try_from(context.arg::<i64>(1)).ok()?;
+    let (task, registers) = (Address::task(), Address(context.arg(0)));
+    let number = registers.read::<u32>(at!(regs_number)) & !X32_CALL;
+    let compat = task.read::<u32>(at!(task_compat)) & at!(compat_mask) != 0;
+    let call = *CALLS.get(number.min(CALL_NUMBERS - 1) + u32::from(compat) * CALL_NUMBERS)?;
+    let argument = |index: u8| match index {
+        4.. => 0,
+        _ if compat => registers.read::<u32>(setting!(OFFSETS.regs_arguments[1][usize::from(index & 3)])).into(),
+        _ => registers.read::<u64>(setting!(OFFSETS.regs_arguments[0][usize::from(index & 3)])),
+    };
+    match call.kind {
+        kind::OPEN => opened(task.descriptor(result), result, argument(call.path))?,
+        kind::MOVE => {
+            let draft = Draft::start(kind::MOVE)?;
+            draft.push_user(argument(call.path));
+            draft.push_user(argument(call.new_path));
+            draft.climb = Climb::from(match argument(call.new_folder) as u32 {
+                folder if call.new_folder > 3 || folder == AT_FDCWD => task.follow(at!(task_fs)).member(at!(fs_pwd)),
+                folder => task.descriptor(folder).member(at!(file_path)),
+            });
+        }
+        _ => return None,
+    }
+    // SAFETY: `resolve` takes the same context.
+    unsafe { RESOLVE.tail_call(context, 0) };
+    None
+}
+
+/// Starts an event if the file may hold secrets.
+#[inline(always)]
+fn opened(file: Address, descriptor: u32, asked: u64) -> Option<()> {
+    const TYPE: u16 = 0o170_000;
+    const REGULAR: u16 = 0o100_000;
+    const FIFO: u16 = 0o010_000;
+    let inode = file.follow(at!(file_inode));
+    if !matches!(inode.read::<u16>(at!(inode_mode)) & TYPE, REGULAR | FIFO) {
+        return None;
+    }
+    // SAFETY: as for the draft.
+    let name = unsafe { &mut *NAME.get_ptr_mut(0)? };
+    let path = file.member(at!(file_path));
+    // The name that was asked for is one more clue, never the judge: `.env` may be a symlink to any name.
+    if KNOWN.get_ptr(inode.read::<u64>(at!(inode_ino))).is_none() && !name.suspects(path) && !name.suspects_asked(asked)
+    {
+        return None;
+    }
+    let draft = Draft::start(kind::OPEN)?;
+    draft.header.number = descriptor;
+    draft.header.access = file.read::<u32>(at!(file_mode)) as u16;
+    draft.header.file = inode.file_id();
+    draft.push_user(asked);
+    draft.climb = Climb::from(path);
+    Some(())
+}
+
+/// Appends the draft's path and sends it. It calls itself, since a loop this long would slow every start.
+#[raw_tracepoint]
+fn resolve(context: RawTracePointContext) -> i32 {
+    let Some(draft) = Draft::resume() else { return 0 };
+    for _ in 0..STEPS_A_CALL {
+        match draft.climb.step() {
+            Step::Name(name) => _ = draft.push(name),
+            Step::Mount => {}
+            Step::Root => {
+                draft.send();
+                return 0;
+            }
+        }
+    }
+    // SAFETY: the same program takes the same context.
+    unsafe { RESOLVE.tail_call(&context, 0) };
+    draft.send();
+    warn!(&context, "process {} used a path too deep to follow", draft.header.pid);
+    0
+}
+
+/// Room to look at one name. The zeros before it pad the ending of a short one.
+#[repr(C)]
+struct Name {
+    zeros: Piece,
+    head: Piece,
+    rest: [u8; PATH_LIMIT],
+}
+
+impl Name {
+    /// Whether the file's own name or one of its nearest folders is a clue.
+    #[inline(always)]
+    fn suspects(&mut self, path: Address) -> bool {
+        let mut climb = Climb::from(path);
+        // A file that is mounted by itself, as Docker's secrets are, has its name at the mount point.
+        let mut step = climb.step();
+        if matches!(step, Step::Mount) {
+            step = climb.step();
+        }
+        let Step::Name(name) = step else { return false };
+        let length = self.copy(bpf_probe_read_kernel_str, name.0, 256);
+        if self.is_clue(length) {
+            return true;
+        }
+        for _ in 0..NEAREST_STEPS {
+            match climb.step() {
+                Step::Name(folder) => {
+                    self.copy(bpf_probe_read_kernel_str, folder.0, size_of::<Piece>() + 1);
+                    if is_set(Bit::folder(self.head)) {
+                        return true;
+                    }
+                }
+                Step::Mount => {}
+                Step::Root => break,
+            }
+        }
+        false
+    }
+
+    /// Whether the last component of the path at `asked` is a clue.
+    #[inline(always)]
+    fn suspects_asked(&mut self, asked: u64) -> bool {
+        const SLASHES: u64 = u64::from_ne_bytes([b'/'; 8]);
+        const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+        let length = self.copy(bpf_probe_read_user_str, asked, PATH_LIMIT);
+        let mut start = 0;
+        for back in [0, 8, 16, 24, 32] {
+            let end = length.wrapping_sub(back);
+            if end >= PATH_LIMIT {
+                break;
+            }
+            let word = self.word_before(end) ^ SLASHES;
+            let slashes = !(((word & LOW_BITS) + LOW_BITS) | word | LOW_BITS);
+            if slashes != 0 {
+                start = end - (slashes.leading_zeros() / 8) as usize;
+                break;
+            }
+        }
+        let length = self.copy(bpf_probe_read_user_str, asked.wrapping_add(start as u64), 256);
+        self.is_clue(length)
+    }
+
+    /// Takes in at most `limit` bytes of a string with one of the kernel's two helpers, and gives its length.
+    #[inline(always)]
+    fn copy(&mut self, helper: StringCopy, string: u64, limit: usize) -> usize {
+        self.head = [0; 2];
+        // SAFETY: `head` and `rest` hold more than `limit` bytes, and the helper checks the source.
+        let copied = unsafe { helper((&raw mut self.head).cast(), limit as u32, string as _) };
+        (copied - 1) as usize & (PATH_LIMIT - 1)
+    }
+
+    #[inline(always)]
+    fn is_clue(&self, length: usize) -> bool {
+        let tail = [self.word_at(length), self.word_before(length)];
+        is_set(Bit::name(self.head, length))
+            || clue::LENGTHS.iter().any(|&part| is_set(Bit::prefix(self.head, part)) || is_set(Bit::suffix(tail, part)))
+    }
+
+    /// The eight bytes of the name that end at `end`.
+    #[inline(always)]
+    fn word_before(&self, end: usize) -> u64 {
+        self.word_at(end + 8)
+    }
+
+    #[inline(always)]
+    fn word_at(&self, offset: usize) -> u64 {
+        // SAFETY: callers keep `offset` within `PATH_LIMIT + 8`. BPF loads from map memory need no alignment.
+        unsafe { core::ptr::read_volatile(core::ptr::from_ref(self).byte_add(offset).cast()) }
+    }
+}
+
+type StringCopy = unsafe fn(*mut core::ffi::c_void, u32, *const core::ffi::c_void) -> i64;
+
+#[inline(always)]
+fn is_set(bit: Bit) -> bool {
+    CLUES.get(bit.word).is_some_and(|word| word & bit.mask != 0)
+}

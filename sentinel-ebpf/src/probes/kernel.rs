@@ -1,0 +1,120 @@
+//! Reads the kernel's structures by offset, since rustc emits no CO-RE relocations.
+
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::CgroupArray;
+use bytemuck::Pod;
+use sentinel_ebpf::{FileId, Offsets};
+
+#[unsafe(no_mangle)]
+// SAFETY: every field is an integer. The loader fills them in.
+pub(crate) static OFFSETS: Offsets = unsafe { core::mem::zeroed() };
+
+#[map]
+static WATCHED: CgroupArray = CgroupArray::with_max_entries(1, 0);
+
+/// Reads one field of a global that the loader fills in. A plain read would be folded to its initial zero.
+macro_rules! setting {
+    ($place:expr) => {
+        // SAFETY: the place is part of a static that never changes once loaded.
+        unsafe { core::ptr::read_volatile(&raw const $place) }
+    };
+}
+pub(crate) use setting;
+
+/// One of [`Offsets`].
+macro_rules! at {
+    ($field:ident) => {
+        $crate::kernel::setting!($crate::kernel::OFFSETS.$field)
+    };
+}
+pub(crate) use at;
+
+/// Whether the running process is in the watched cgroup. Every tracepoint asks this first.
+#[inline(always)]
+pub(crate) fn is_watched() -> bool {
+    WATCHED.current_task_under_cgroup(0) == Ok(true)
+}
+
+/// An address in the kernel. A read that faults gives zero, and so does every read through that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Address(pub(crate) u64);
+
+impl Address {
+    #[inline(always)]
+    pub(crate) fn task() -> Self {
+        // SAFETY: the helper takes nothing and returns a number.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn member(self, offset: u32) -> Self {
+        Self(self.0.wrapping_add(offset.into()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn read<T: Pod>(self, offset: u32) -> T {
+        // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+        unsafe { bpf_probe_read_kernel(self.member(offset).0 as *const T) }.unwrap_or(T::zeroed())
+    }
+
+    #[inline(always)]
+    pub(crate) fn follow(self, offset: u32) -> Self {
+        Self(self.read(offset))
+    }
+
+    /// The `struct file` behind one of this task's descriptors.
+    #[inline(always)]
+    pub(crate) fn descriptor(self, number: u32) -> Self {
+        self.follow(at!(task_files)).follow(at!(files_fdt)).follow(at!(fdtable_fd)).follow(number.wrapping_mul(8))
+    }
+
+    /// The identity of this `struct inode`.
+    #[inline(always)]
+    pub(crate) fn file_id(self) -> FileId {
+        FileId { device: self.follow(at!(inode_sb)).read::<u32>(at!(sb_dev)).into(), inode: self.read(at!(inode_ino)) }
+    }
+}
+
+/// A place on the way from a file up to the root, across mounts.
+#[derive(Clone, Copy)]
+pub(crate) struct Climb {
+    dentry: Address,
+    mount: Address,
+    mount_root: Address,
+}
+
+/// What one step of a [`Climb`] passed.
+pub(crate) enum Step {
+    Name(Address),
+    Mount,
+    Root,
+}
+
+impl Climb {
+    /// Starts at a `struct path`.
+    #[inline(always)]
+    pub(crate) fn from(path: Address) -> Self {
+        let mount = Address(path.follow(at!(path_mnt)).0.wrapping_sub(at!(mount_mnt).into()));
+        Self { dentry: path.follow(at!(path_dentry)), mount, mount_root: mount.follow(at!(mount_root)) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn step(&mut self) -> Step {
+        if self.dentry == self.mount_root {
+            let mount = self.mount.follow(at!(mount_parent));
+            if mount == self.mount {
+                return Step::Root;
+            }
+            let dentry = self.mount.follow(at!(mount_mountpoint));
+            *self = Self { dentry, mount, mount_root: mount.follow(at!(mount_root)) };
+            return Step::Mount;
+        }
+        let (name, parent) = (self.dentry.follow(at!(dentry_name)), self.dentry.follow(at!(dentry_parent)));
+        if parent == self.dentry {
+            return Step::Root;
+        }
+        self.dentry = parent;
+        Step::Name(name)
+    }
+}
