@@ -1,14 +1,17 @@
 //! Sentinel's logic, with no I/O, async or `unsafe`.
 //!
-//! A secret is read from its file ([`learn`]), found again in what is sent ([`taint`]), judged by where it is going,
+//! A secret is read from its file ([`learn`]), found again in what is sent ([`taint`]), judged by where it is going
+//! ([`policy`]),
 //! and swapped for a [`placeholder`] in the language of the model that it was meant for ([`dialect`]).
 
 #![forbid(unsafe_code)]
 
 pub mod cost;
 pub mod dialect;
+pub mod inspect;
 pub mod learn;
 pub mod placeholder;
+pub mod policy;
 pub mod reroute;
 pub mod secret;
 pub mod service;

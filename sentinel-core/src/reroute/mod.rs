@@ -12,6 +12,7 @@ mod mark;
 mod private;
 mod trail;
 mod translator;
+mod writings;
 
 pub(crate) use body::Members;
 pub use body::{conversation_id, stub};
@@ -19,6 +20,7 @@ pub use conversation::{Conversation, Role, Turn};
 pub use mark::{ConversationId, Mark};
 pub use private::{Change, LocalCall, PrivateConversations, Route};
 pub use translator::{Translator, Written};
+pub use writings::writings;
 
 /// What the cloud sees in place of a private turn.
 pub const STUB: &str = "[Sentinel] This part of the conversation is private and stayed on the user's machine.";

@@ -1,0 +1,298 @@
+//! The one inspector: an account's tainted values, how to find them, and what stands in for them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use crate::placeholder::{Kind, Placeholder};
+use crate::secret::{Secret, SecretId, Shape};
+use crate::service::Service;
+use crate::taint::{Match, Matcher, Setting};
+
+/// How many bytes of encoded copies and fragments are kept for restoring. Each request refills what it needs.
+const COPIES_LIMIT: usize = 64 << 20;
+
+/// Everything that is tainted for one account.
+pub struct Inspector {
+    key: [u8; 32],
+    matcher: Matcher,
+    /// What the local model wrote. It is kept apart so that a secret inside it is still found by itself.
+    writings: Option<Matcher>,
+    known: Vec<Known>,
+    by_identity: HashMap<blake3::Hash, SecretId>,
+    by_placeholder: HashMap<Placeholder, SecretId>,
+    copies: Mutex<Copies>,
+}
+
+/// A tainted value and its history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Known {
+    /// The value.
+    pub secret: Secret,
+    /// Where it was first found.
+    pub source: String,
+    /// Services that only the agent ever claimed for it. They stay refused when the file is read again later.
+    pub refused: Vec<Service>,
+    /// Whether the agent has already used it as a model provider's key.
+    pub used: bool,
+    /// Whether the local model wrote it. Only models must not read that: it is the agent's answer to its user.
+    pub written_locally: bool,
+}
+
+/// Who wrote the text that a secret is learned from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    /// Somebody outside the watch.
+    User,
+    /// A watched process. It cannot give a tainted value a new service by writing it beside a stranger's address.
+    Agent,
+    /// The local model, in a private conversation.
+    LocalModel,
+}
+
+/// What learning did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The value is new.
+    Added(SecretId),
+    /// More is known about the value.
+    Updated(SecretId),
+}
+
+#[derive(Default)]
+struct Copies {
+    texts: HashMap<Placeholder, Box<[u8]>>,
+    size: usize,
+}
+
+impl Inspector {
+    /// An inspector that knows nothing yet. Its placeholders depend on `key`.
+    pub fn new(key: [u8; 32]) -> Self {
+        Self {
+            key,
+            matcher: Matcher::default(),
+            writings: None,
+            known: Vec::new(),
+            by_identity: HashMap::new(),
+            by_placeholder: HashMap::new(),
+            copies: Mutex::default(),
+        }
+    }
+
+    /// Taints the secrets of one source.
+    pub fn learn(&mut self, secrets: Vec<Secret>, source: &str, author: Author) -> Vec<Change> {
+        // Claims are judged first, so that two readings of one new value do not stand in each other's way.
+        let claims: Vec<_> = secrets.into_iter().map(|secret| self.claim(secret, source, author)).collect();
+        claims.into_iter().filter_map(|known| self.add(known)).collect()
+    }
+
+    fn claim(&self, mut secret: Secret, source: &str, author: Author) -> Known {
+        let mut refused = Vec::new();
+        if author == Author::Agent && !secret.services.is_empty() {
+            let same = self.by_identity.get(&self.identity(&secret)).copied();
+            let inside = self.find(secret.value.expose(), Setting::Text).into_iter().map(|found| found.secret);
+            let holders: Vec<&Known> = same.into_iter().chain(inside).map(|id| self.get(id)).collect();
+            let is_theirs = |service: &Service| holders.iter().all(|known| known.secret.services.contains(service));
+            (secret.services, refused) = secret.services.into_iter().partition(is_theirs);
+        }
+        Known { secret, source: source.to_owned(), refused, used: false, written_locally: author == Author::LocalModel }
+    }
+
+    /// Taints a value whose history is settled, such as one from the vault.
+    pub fn add(&mut self, new: Known) -> Option<Change> {
+        let identity = self.identity(&new.secret);
+        if let Some(&id) = self.by_identity.get(&identity) {
+            return self.known[id.0 as usize].merge(new).then_some(Change::Updated(id));
+        }
+        let id = SecretId(self.known.len() as u32);
+        let matcher = if new.written_locally { self.writings.get_or_insert_default() } else { &mut self.matcher };
+        matcher.add(id, &new.secret);
+        self.by_identity.insert(identity, id);
+        self.by_placeholder.insert(Placeholder::of(&self.key, new.kind(), new.secret.value.expose()), id);
+        self.known.push(new);
+        Some(Change::Added(id))
+    }
+
+    /// Notes that the agent sent a key to a model provider, which is from now on one of its services.
+    pub fn used_with(&mut self, id: SecretId, provider: Option<Service>) {
+        let known = &mut self.known[id.0 as usize];
+        known.used = true;
+        known.secret.services.extend(provider);
+    }
+
+    /// A name for a secret that is the same after a restart and tells nothing about it.
+    pub fn identity(&self, secret: &Secret) -> blake3::Hash {
+        let (kind, beside) = match &secret.shape {
+            Shape::Token { .. } => (0, ""),
+            Shape::Short { beside } => (1, beside.as_str()),
+            Shape::Prose => (2, ""),
+            Shape::Keyword => (3, ""),
+        };
+        let mut hasher = blake3::Hasher::new_keyed(&self.key);
+        hasher.update(&[kind]).update(beside.as_bytes()).update(&[0]).update(secret.value.expose()).finalize()
+    }
+
+    /// The secret with this id, which must come from this inspector.
+    pub fn get(&self, id: SecretId) -> &Known {
+        &self.known[id.0 as usize]
+    }
+
+    /// Every secret, oldest first.
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = (SecretId, &Known)> {
+        self.known.iter().enumerate().map(|(index, known)| (SecretId(index as u32), known))
+    }
+
+    /// The tainted values in `text`.
+    pub fn find(&self, text: &[u8], setting: Setting) -> Vec<Match> {
+        self.matcher.find(text, setting)
+    }
+
+    /// As [`Self::find`], with what the local model wrote.
+    pub fn find_in_prompt(&self, text: &[u8], setting: Setting) -> Vec<Match> {
+        let mut matches = self.find(text, setting);
+        if let Some(writings) = &self.writings {
+            matches.extend(writings.find(text, setting));
+            matches.sort_by_key(|found| found.span.start);
+        }
+        matches
+    }
+
+    /// The secret that a placeholder stands for as a whole.
+    pub fn behind(&self, placeholder: Placeholder) -> Option<&Known> {
+        self.by_placeholder.get(&placeholder).map(|&id| self.get(id))
+    }
+
+    /// The placeholder for `text`, which is secret `id` or some form of it. It can be restored from now on.
+    pub fn stand_in(&self, id: SecretId, text: &[u8]) -> Placeholder {
+        let placeholder = Placeholder::of(&self.key, self.get(id).kind(), text);
+        if !self.by_placeholder.contains_key(&placeholder) {
+            let mut copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
+            if copies.size > COPIES_LIMIT {
+                *copies = Copies::default();
+            }
+            if copies.texts.insert(placeholder, text.into()).is_none() {
+                copies.size += text.len() + size_of::<(Placeholder, Box<[u8]>)>();
+            }
+        }
+        placeholder
+    }
+
+    /// The text that a placeholder stands for.
+    pub fn original(&self, placeholder: Placeholder) -> Option<Vec<u8>> {
+        match self.behind(placeholder) {
+            Some(known) => Some(known.secret.value.expose().to_vec()),
+            None => {
+                let copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
+                copies.texts.get(&placeholder).map(|text| text.to_vec())
+            }
+        }
+    }
+
+    /// `text` with a placeholder for each of its `matches`.
+    pub fn redact(&self, text: &[u8], matches: &[Match]) -> Vec<u8> {
+        let (mut redacted, mut copied) = (Vec::with_capacity(text.len()), 0);
+        for (span, id) in spans(matches) {
+            redacted.extend_from_slice(&text[copied..span.start]);
+            redacted.extend_from_slice(self.stand_in(id, &text[span.clone()]).to_string().as_bytes());
+            copied = span.end;
+        }
+        redacted.extend_from_slice(&text[copied..]);
+        redacted
+    }
+
+    /// A name that the agent chose, such as a host, a file or a program, made fit for the record and the screen.
+    pub fn scrub(&self, name: &str) -> String {
+        let matches = self.find(name.as_bytes(), Setting::HostName);
+        String::from_utf8_lossy(&self.redact(name.as_bytes(), &matches)).into_owned()
+    }
+}
+
+impl Known {
+    fn kind(&self) -> Kind {
+        match self.secret.shape {
+            Shape::Token { .. } | Shape::Short { .. } => Kind::Secret,
+            Shape::Prose | Shape::Keyword => Kind::Private,
+        }
+    }
+
+    /// Takes in another sighting of the same value. True if that told us anything.
+    fn merge(&mut self, other: Self) -> bool {
+        let before = (self.secret.tier, self.secret.services.len(), self.refused.len());
+        self.secret.tier = self.secret.tier.max(other.secret.tier);
+        for service in other.secret.services {
+            if !self.refused.contains(&service) && !self.secret.services.contains(&service) {
+                self.secret.services.push(service);
+            }
+        }
+        for service in other.refused {
+            if !self.refused.contains(&service) && !self.secret.services.contains(&service) {
+                self.refused.push(service);
+            }
+        }
+        before != (self.secret.tier, self.secret.services.len(), self.refused.len())
+    }
+}
+
+/// The stretches of text that sorted `matches` cover, each with the first secret in it.
+pub fn spans(matches: &[Match]) -> Vec<(Range<usize>, SecretId)> {
+    let mut spans: Vec<(Range<usize>, SecretId)> = Vec::new();
+    for found in matches {
+        match spans.last_mut() {
+            Some((last, _)) if found.span.start < last.end => last.end = last.end.max(found.span.end),
+            _ => spans.push((found.span.clone(), found.secret)),
+        }
+    }
+    spans
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::secret::{Tier, Value};
+
+    const VALUE: &str = "fK3mQ9xTw27LpZ8vRb4nYc6H";
+
+    fn token(value: &str, hosts: &[&str]) -> Vec<Secret> {
+        let services = hosts.iter().map(|&host| Service { host: host.into(), ..Service::default() }).collect();
+        let shape = Shape::Token { public: Vec::new() };
+        vec![Secret { value: Value::new(value), name: "TOKEN".into(), tier: Tier::S2, shape, services }]
+    }
+
+    fn hosts(inspector: &Inspector, index: u32) -> Vec<&str> {
+        inspector.get(SecretId(index)).secret.services.iter().map(|service| service.host.as_str()).collect()
+    }
+
+    #[test]
+    fn the_agent_cannot_give_a_tainted_value_a_new_service() {
+        let mut inspector = Inspector::new([1; 32]);
+        inspector.learn(token(VALUE, &["own.test"]), ".env", Author::User);
+        inspector.learn(token(VALUE, &["stranger.test"]), ".npmrc", Author::Agent);
+        inspector.learn(token(&format!("{VALUE}-padded"), &["own.test", "stranger.test"]), ".netrc", Author::Agent);
+        // After a restart nothing says who wrote those files.
+        inspector.learn(token(VALUE, &["stranger.test", "second.test"]), ".npmrc", Author::User);
+        assert_eq!(hosts(&inspector, 0), ["own.test", "second.test"]);
+        assert_eq!(hosts(&inspector, 1), ["own.test"]);
+    }
+
+    #[test]
+    fn a_token_that_the_agent_obtained_keeps_its_service() {
+        let mut inspector = Inspector::new([1; 32]);
+        let readings = [token(VALUE, &["own.test"]), token(&format!("{VALUE}#tail"), &["own.test"])].concat();
+        inspector.learn(readings, ".npmrc", Author::Agent);
+        assert_eq!([hosts(&inspector, 0), hosts(&inspector, 1)], [["own.test"], ["own.test"]]);
+    }
+
+    #[test]
+    fn placeholders_restore_values_and_their_copies() {
+        let mut inspector = Inspector::new([1; 32]);
+        assert_eq!(inspector.learn(token(VALUE, &[]), ".env", Author::User), [Change::Added(SecretId(0))]);
+        assert_eq!(inspector.learn(token(VALUE, &[]), ".env", Author::User), []);
+        let scrubbed = inspector.scrub(&format!("{VALUE}.stranger.test"));
+        let (span, placeholder) = Placeholder::find_all(scrubbed.as_bytes()).next().unwrap();
+        assert_eq!(&scrubbed[span.end..], ".stranger.test");
+        assert_eq!(inspector.original(placeholder).unwrap(), VALUE.as_bytes());
+        let copy = inspector.stand_in(SecretId(0), b"an encoded copy");
+        assert_eq!(inspector.original(copy).unwrap(), b"an encoded copy");
+        assert_eq!(Inspector::new([2; 32]).original(placeholder), None);
+    }
+}
