@@ -1,0 +1,71 @@
+//! The command line.
+
+mod allow;
+mod events;
+mod release;
+mod run;
+mod scan;
+mod usage;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+
+use crate::record::printable;
+use crate::state::{DEFAULT_FOLDER, State};
+
+/// An egress guard for AI agents: a secret that the agent reads does not leave the host.
+#[derive(Parser)]
+#[command(name = "sentinel", version)]
+enum Command {
+    Run(run::Run),
+    Scan(scan::Scan),
+    Events(events::Events),
+    Allow(allow::Allow),
+    Release(release::Release),
+    Usage(usage::Usage),
+    #[command(hide = true)]
+    EmbeddedDaemon(StateFolder),
+}
+
+#[derive(Args)]
+struct StateFolder {
+    /// The folder that holds the vault and the record
+    #[arg(long, value_name = "D", default_value = DEFAULT_FOLDER)]
+    state_dir: PathBuf,
+}
+
+impl StateFolder {
+    /// Opens it for a command that only the operator may give.
+    fn open(&self) -> Result<State> {
+        anyhow::ensure!(nix::unistd::geteuid().is_root(), "this command needs root: try sudo");
+        State::open(&self.state_dir)
+    }
+}
+
+pub(crate) fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(run) => run.run(),
+        Command::Scan(scan) => scan.run(),
+        Command::Events(events) => events.run().map(|()| ExitCode::SUCCESS),
+        Command::Allow(allow) => allow.run().map(|()| ExitCode::SUCCESS),
+        Command::Release(release) => release.run().map(|()| ExitCode::SUCCESS),
+        Command::Usage(usage) => usage.run().map(|()| ExitCode::SUCCESS),
+        Command::EmbeddedDaemon(folder) => crate::control::serve(&folder.state_dir).map(|()| ExitCode::SUCCESS),
+    };
+    result.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            format!("{error:#}").lines().for_each(|line| say(printable(line)));
+        }
+        ExitCode::from(2)
+    })
+}
+
+/// Tells the user something. Standard output belongs to the command or the result.
+fn say(message: impl Display) {
+    _ = io::stderr().write_all(format!("sentinel: {message}\n").as_bytes());
+}

@@ -1,0 +1,144 @@
+//! The configuration: one optional TOML file.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+use hyper::Uri;
+use hyper::http::uri::{Authority, Scheme};
+use sentinel_core::cost::{Action, Budget, Price, Prices, Rule, Target};
+use sentinel_core::learn::PathRules;
+use sentinel_core::policy::Mode;
+use sentinel_core::secret::Tier;
+use serde::Deserialize;
+
+use crate::gate::host_of;
+
+const DEFAULT_FILE: &str = "/etc/sentinel/config.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) mode: Mode,
+    pub(crate) secrets: Secrets,
+    pub(crate) private: Private,
+    pub(crate) tls: Tls,
+    pub(crate) local_model: Option<LocalModel>,
+    pub(crate) budget: Budget,
+    pub(crate) route: Vec<Rule>,
+    price: Vec<Price>,
+    #[serde(skip)]
+    prices: OnceLock<Prices>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Private {
+    /// Patterns of files whose whole content is S3.
+    paths: Vec<String>,
+    /// Words and phrases that are S3.
+    pub(crate) keywords: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LocalModel {
+    pub(crate) url: BaseUrl,
+    pub(crate) model: String,
+    pub(crate) api_key: Option<String>,
+    /// The lowest tier that goes to it.
+    #[serde(default = "most_private")]
+    pub(crate) takes: Tier,
+}
+
+fn most_private() -> Tier {
+    Tier::S3
+}
+
+/// The base URL of an OpenAI-compatible server.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct BaseUrl {
+    pub(crate) authority: Authority,
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) secure: bool,
+    /// With no slash at the end.
+    pub(crate) path: String,
+}
+
+impl TryFrom<String> for BaseUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        const EXPECTED: &str = "expected a URL such as http://127.0.0.1:11434/v1";
+        let url: Uri = text.parse().map_err(|_| EXPECTED)?;
+        let secure = url.scheme() == Some(&Scheme::HTTPS);
+        let is_plain = |authority: &&Authority| !authority.as_str().contains('@') && url.query().is_none();
+        let authority = url.authority().filter(is_plain).filter(|_| secure || url.scheme() == Some(&Scheme::HTTP));
+        let authority = authority.ok_or(EXPECTED)?.clone();
+        let port = authority.port_u16().unwrap_or(if secure { 443 } else { 80 });
+        Ok(Self {
+            host: host_of(&authority),
+            authority,
+            port,
+            secure,
+            path: url.path().trim_end_matches('/').to_owned(),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Secrets {
+    /// Patterns of further secret files.
+    pub(crate) paths: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Tls {
+    /// Further certificates to verify servers with, relative to the configuration's folder.
+    pub(crate) roots: Vec<PathBuf>,
+}
+
+impl Config {
+    /// Reads the named file, or the default one if it exists. Gives its text too, which is what the daemon is sent.
+    pub(crate) fn load(named: Option<&Path>) -> Result<(Self, String)> {
+        let path = named.unwrap_or(Path::new(DEFAULT_FILE));
+        let text = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => String::new(),
+            text => text.with_context(|| format!("cannot read the configuration {}", path.display()))?,
+        };
+        let mut config = Self::parse(&text).with_context(|| format!("bad configuration in {}", path.display()))?;
+        for root in &mut config.tls.roots {
+            *root = path.with_file_name("").join(&root);
+        }
+        Ok((config, text))
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        // The parser's own message quotes the line, which may hold a key.
+        let config: Self = toml::from_str(text).map_err(|error: toml::de::Error| {
+            let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
+            anyhow::anyhow!("line {line}: {}", error.message())
+        })?;
+        config.path_rules()?;
+        ensure!(config.private.keywords.iter().all(|word| !word.trim().is_empty()), "[private] has an empty keyword");
+        let routes_local = config.route.iter().any(|rule| *rule.target() == Target::Local);
+        match &config.local_model {
+            Some(local) => ensure!(local.takes > Tier::S1, "[local_model] takes must be \"S2\" or \"S3\""),
+            None => ensure!(!routes_local && config.budget.action != Action::Local, "\"local\" needs a [local_model]"),
+        }
+        Ok(config)
+    }
+
+    pub(crate) fn path_rules(&self) -> Result<PathRules> {
+        Ok(PathRules::with_extra(&self.secrets.paths)?)
+    }
+
+    pub(crate) fn prices(&self) -> &Prices {
+        self.prices.get_or_init(|| Prices::new(self.price.clone()))
+    }
+}

@@ -1,0 +1,86 @@
+//! What all the groups of one state folder share.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use parking_lot::Mutex;
+
+use crate::gate::{Authority, Private};
+use crate::group::Group;
+use crate::learn::Knowledge;
+use crate::record::{Exceptions, Record, Vault, random};
+use crate::state::State;
+
+pub(crate) struct Daemon {
+    pub(crate) state: State,
+    pub(crate) record: Record,
+    pub(crate) exceptions: Exceptions,
+    pub(crate) authority: Authority,
+    vault: Arc<Vault>,
+    agents: Mutex<HashMap<u32, Arc<Agent>>>,
+}
+
+/// What one account's groups share. No account can find or restore another's secrets.
+pub(crate) struct Agent {
+    pub(crate) knowledge: Arc<Knowledge>,
+    pub(crate) private: Private,
+    /// They may hand each other data, so a verdict in one waits for the learning of all.
+    pub(crate) groups: Mutex<Vec<Weak<Group>>>,
+    /// Marks their sockets, so that loopback traffic between them is left alone.
+    pub(crate) tag: u32,
+}
+
+impl Daemon {
+    pub(crate) fn start(state: &Path) -> Result<Self> {
+        _ = log::set_logger(&StandardError).map(|()| log::set_max_level(log::LevelFilter::Warn));
+        // A daemon that has lost a thread must not go on. Its groups then have no network.
+        std::panic::set_hook(Box::new(|panic| {
+            log::error!("{panic}");
+            std::process::exit(101);
+        }));
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        nix::sys::prctl::set_dumpable(false)?;
+
+        let state = State::open(state)?;
+        let vault = Arc::new(Vault::open(&state)?);
+        Ok(Self {
+            record: Record::open(&state)?,
+            exceptions: Exceptions::open(&state)?,
+            authority: Authority::load(&vault)?,
+            state,
+            vault,
+            agents: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn agent(&self, uid: u32) -> Result<Arc<Agent>> {
+        let mut agents = self.agents.lock();
+        if let Some(agent) = agents.get(&uid) {
+            return Ok(agent.clone());
+        }
+        let knowledge = Arc::new(Knowledge::load(self.vault.clone(), uid)?);
+        let private = Private::load(self.vault.clone(), uid)?;
+        // Without privileges a process can only set priorities below 7.
+        let tag = u32::from_ne_bytes(random()?) | 1 << 30;
+        Ok(agents.entry(uid).or_insert(Arc::new(Agent { knowledge, private, groups: Mutex::default(), tag })).clone())
+    }
+}
+
+struct StandardError;
+
+impl log::Log for StandardError {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        use std::io::Write;
+        _ = writeln!(std::io::stderr(), "{} {} {}", jiff::Timestamp::now(), record.level(), record.args());
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,137 @@
+//! HTTP/1.1 and HTTP/2. Each client connection has one connection to the server, in the same version.
+
+pub(super) mod body;
+pub(super) mod coding;
+mod head;
+mod upgrade;
+mod upload;
+pub(super) mod upstream;
+mod websocket;
+
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+use hyper::header::CONTENT_TYPE;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use sentinel_core::dialect::Call;
+
+use self::body::{Body, Failure, Held};
+pub(super) use self::head::Head;
+use self::upstream::Upstream;
+use super::link::Link;
+use super::model;
+use super::verdict::Refusal;
+use super::wire::Wire;
+
+const HEADER_LIMIT: usize = 256;
+const HEAD_BYTES_LIMIT: u32 = 256 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) enum Version {
+    One,
+    Two,
+}
+
+/// Why a request gets no answer from its server.
+pub(super) enum Stop {
+    Refused(Refusal),
+    /// A connection broke, and the client's breaks with it.
+    Broken(Failure),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<hyper::Error> for Stop {
+    fn from(error: hyper::Error) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+pub(super) async fn serve(link: Link, version: Version, client: Wire, server: Result<Wire, Refusal>) {
+    let Ok((upstream, closed)) = Upstream::open(version, server).await else { return client.reset() };
+    let session = Arc::new((link.clone(), upstream));
+    let service = service_fn(move |request| {
+        let session = session.clone();
+        async move {
+            match exchange(&session.0, &session.1, request).await {
+                Ok(response) => Ok(response),
+                Err(Stop::Refused(refusal)) => {
+                    Ok(answer(refusal.status, "text/plain; charset=utf-8", refusal.message + "\n"))
+                }
+                Err(Stop::Broken(failure)) => Err(failure),
+            }
+        }
+    });
+    // The client's connection closes when the server's does, as it would without the gate.
+    macro_rules! until_closed {
+        ($connection:expr) => {{
+            let mut connection = Box::pin($connection);
+            tokio::select! {
+                biased;
+                result = &mut connection => result,
+                () = closed => {
+                    connection.as_mut().graceful_shutdown();
+                    connection.await
+                }
+            }
+        }};
+    }
+    let client = TokioIo::new(client);
+    let result = match version {
+        Version::One => {
+            let mut builder = http1::Builder::new();
+            builder.preserve_header_case(true).auto_date_header(false).max_headers(HEADER_LIMIT);
+            until_closed!(builder.serve_connection(client, service).with_upgrades())
+        }
+        Version::Two => {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.auto_date_header(false).max_header_list_size(HEAD_BYTES_LIMIT).max_concurrent_streams(1024);
+            until_closed!(builder.serve_connection(client, service))
+        }
+    };
+    if let Err(error) = result
+        && error.is_parse()
+    {
+        link.cannot_inspect(format!("a malformed HTTP request: {error}"));
+    }
+}
+
+async fn exchange(link: &Link, upstream: &Upstream, request: Request<Incoming>) -> Result<Response<Body>, Stop> {
+    let (parts, body) = request.into_parts();
+    let head = Head::new(link, parts).await;
+    if head.is_upgrade() {
+        return upgrade::exchange(head, body, upstream).await;
+    }
+    if !Call::may_be(head.parts.method.as_str(), head.path()) {
+        return upload::exchange(Held::briefly(&head.link, body).await?, head, upstream).await;
+    }
+    let held = Held::whole(&head.link, body).await?;
+    let Some(text) = coding::decode(&head.link, &head.parts.headers, &held.data)? else {
+        return upload::exchange(held, head, upstream).await;
+    };
+    match Call::detect(head.parts.method.as_str(), head.path(), &text)
+        .filter(|_| held.trailers.is_none() && held.rest.is_none())
+    {
+        Some(call) => model::exchange(head, call, held.data, text, upstream).await,
+        None => upload::exchange(held, head, upstream).await,
+    }
+}
+
+/// A response of the gate's own.
+pub(super) fn answer(
+    status: StatusCode,
+    content_type: &'static str,
+    content: impl Into<bytes::Bytes>,
+) -> Response<Body> {
+    let mut response = Response::new(body::whole(content.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, hyper::header::HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,97 @@
+//! One side of a connection, whatever layers it has, with room to put back what was read too early.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+pub(super) struct Wire {
+    unread: Bytes,
+    inner: Box<dyn Layer>,
+}
+
+pub(super) trait Layer: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    /// Makes the coming close a reset.
+    fn abort(&self) {}
+}
+
+impl Wire {
+    pub(super) fn new(inner: impl Layer) -> Self {
+        Self { unread: Bytes::new(), inner: Box::new(inner) }
+    }
+
+    pub(super) fn put_back(&mut self, bytes: &[u8]) {
+        self.unread = [bytes, &self.unread].concat().into();
+    }
+
+    /// Ends the connection so that the other side cannot take what it got for the whole.
+    pub(super) fn reset(self) {
+        self.inner.abort();
+    }
+}
+
+impl Layer for TcpStream {
+    fn abort(&self) {
+        _ = self.set_zero_linger();
+    }
+}
+
+impl Layer for TlsStream<Wire> {
+    fn abort(&self) {
+        self.get_ref().0.inner.abort();
+    }
+}
+
+impl Layer for TokioIo<Upgraded> {}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.inner).poll_read(context, buffer).map(|result| match result {
+                // Many servers end TLS without a goodbye, and their clients do not mind.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+                result => result,
+            });
+        }
+        let length = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread[..length]);
+        self.unread.advance(length);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        pieces: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write_vectored(context, pieces)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(context)
+    }
+}

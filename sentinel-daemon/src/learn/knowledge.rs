@@ -1,0 +1,121 @@
+//! One account's tainted values: in memory for the gate, and in the vault for the next start.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use sentinel_core::inspect::{Author, Change, Inspector, Known};
+use sentinel_core::learn::Learned;
+use sentinel_core::secret::{Secret, SecretId, Shape, Tier, Value};
+use sentinel_core::service::Service;
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Event, Kind, Reporter, Vault};
+
+pub(crate) struct Knowledge {
+    vault: Arc<Vault>,
+    shelf: String,
+    inspector: RwLock<Inspector>,
+    /// Variables that the user's configuration ties to a service.
+    references: Mutex<Vec<(String, Service)>>,
+}
+
+/// A vault item is this as JSON, a line feed, and the value.
+#[derive(Serialize, Deserialize)]
+struct Label {
+    name: String,
+    tier: Tier,
+    shape: Shape,
+    services: Vec<Service>,
+    source: String,
+    refused: Vec<Service>,
+    used: bool,
+    written_locally: bool,
+}
+
+impl Knowledge {
+    pub(crate) fn load(vault: Arc<Vault>, uid: u32) -> Result<Self> {
+        let shelf = format!("secrets of {uid}");
+        let mut inspector = Inspector::new(vault.key_for(&shelf));
+        vault.each(&shelf, |item| {
+            let (label, value) = item.split_at(memchr::memchr(b'\n', item).context("a vault item has no value")?);
+            let Label { name, tier, shape, services, source, refused, used, written_locally } =
+                serde_json::from_slice(label)?;
+            let secret = Secret { value: Value::new(&value[1..]), name, tier, shape, services };
+            inspector.add(Known { secret, source, refused, used, written_locally });
+            Ok(())
+        })?;
+        Ok(Self { vault, shelf, inspector: RwLock::new(inspector), references: Mutex::default() })
+    }
+
+    pub(crate) fn inspector(&self) -> RwLockReadGuard<'_, Inspector> {
+        self.inspector.read_recursive()
+    }
+
+    /// Taints what a source gave away.
+    pub(crate) fn learn(&self, learned: Learned, source: &str, author: Author, reporter: &Reporter) {
+        let Learned { mut secrets, references, notes } = learned;
+        let short = short_names(&secrets);
+        for secret in &mut secrets {
+            let references = self.references.lock();
+            let named = references.iter().filter(|(name, _)| *name == secret.name);
+            secret.services.extend(named.map(|(_, service)| service.clone()));
+        }
+        for (name, service) in references {
+            let with_service = |secret: &Secret| Secret { services: vec![service.clone()], ..secret.clone() };
+            let inspector = self.inspector();
+            let earlier = inspector.all().map(|(_, known)| &known.secret).chain(&secrets);
+            let referred: Vec<Secret> = earlier.filter(|secret| secret.name == name).map(with_service).collect();
+            secrets.extend(referred);
+            let (mut references, reference) = (self.references.lock(), (name, service));
+            if author == Author::User && !references.contains(&reference) {
+                references.push(reference);
+            }
+        }
+
+        let changes = self.inspector.write().learn(secrets, source, author);
+        self.keep(changes.iter().map(|&(Change::Added(id) | Change::Updated(id))| id), reporter);
+        for change in changes {
+            if let Change::Added(id) = change {
+                let event = Event { kind: Kind::Learned, ..Event::default() }.about(self.inspector().get(id));
+                reporter.report(event);
+            }
+        }
+        for note in notes.into_iter().chain(short) {
+            reporter.notice(format!("{source}: {note}"));
+        }
+    }
+
+    /// See [`Inspector::used_with`].
+    pub(crate) fn used_with(&self, id: SecretId, provider: Option<Service>, reporter: &Reporter) {
+        self.inspector.write().used_with(id, provider);
+        self.keep([id].into_iter(), reporter);
+    }
+
+    fn keep(&self, ids: impl ExactSizeIterator<Item = SecretId>, reporter: &Reporter) {
+        if ids.len() == 0 {
+            return;
+        }
+        let inspector = self.inspector();
+        let item = |id| {
+            let Known { secret, source, refused, used, written_locally } = inspector.get(id).clone();
+            let identity = *inspector.identity(&secret).as_bytes();
+            let Secret { value, name, tier, shape, services } = secret;
+            let label =
+                serde_json::to_vec(&Label { name, tier, shape, services, source, refused, used, written_locally });
+            (identity, [&label.unwrap_or_default(), &b"\n"[..], value.expose()].concat())
+        };
+        if let Err(error) = self.vault.put(&self.shelf, ids.map(item)) {
+            reporter.notice(format!("{error:#}. New values are guarded, but a restart will forget rotated ones"));
+        }
+    }
+}
+
+/// A note that names the secrets which cannot be found alone, if there are any.
+pub(crate) fn short_names(secrets: &[Secret]) -> Option<String> {
+    let short = secrets.iter().filter(|secret| matches!(secret.shape, Shape::Short { .. }));
+    let mut names: Vec<&str> = short.map(|secret| secret.name.as_str()).collect();
+    names.dedup();
+    (!names.is_empty())
+        .then(|| format!("too short or common to find alone, so hidden only beside its name: {}", names.join(", ")))
+}

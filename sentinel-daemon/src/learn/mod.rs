@@ -1,0 +1,13 @@
+//! Turns the files that a watched group touches into tainted values.
+
+mod files;
+mod index;
+mod knowledge;
+mod learner;
+mod stores;
+
+pub(crate) use files::Files;
+pub(crate) use index::Start;
+pub(crate) use knowledge::{Knowledge, short_names};
+pub(crate) use learner::Learner;
+pub(crate) use stores::read_store;

@@ -1,0 +1,20 @@
+//! The `sentinel` binary. Its folders are the stages of one pipeline:
+//! [`launch`] starts the agent, [`observe`] sees what it opens, [`learn`] taints what it read, the [`gate`] inspects
+//! what it sends, and [`record`] keeps the verdicts.
+
+mod account;
+mod cli;
+mod config;
+mod control;
+mod daemon;
+mod gate;
+mod group;
+mod launch;
+mod learn;
+mod observe;
+mod record;
+mod state;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,13 @@
+//! The kernel's view of a watched group: its processes, the files that they open, and where their sockets were going.
+
+mod calls;
+mod cgroup;
+mod event;
+mod offsets;
+mod probes;
+mod processes;
+
+pub(crate) use cgroup::Cgroup;
+pub(crate) use event::{Observation, Opened};
+pub(crate) use probes::{KnownFiles, Origins, Probes, Sensor, Transport};
+pub(crate) use processes::{Process, Processes};

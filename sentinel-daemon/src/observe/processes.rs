@@ -1,0 +1,73 @@
+//! The process tree of a watched group.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use sentinel_ebpf::{FileId, Header};
+
+use super::Observation;
+
+/// A connection is often inspected after its process has gone, so the latest dead are remembered.
+const DEAD_LIMIT: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Processes {
+    by_pid: HashMap<u32, Process>,
+    dead: VecDeque<u32>,
+    /// The guarded command.
+    first: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Process {
+    pub(crate) name: Option<Arc<str>>,
+    /// Its number as the operator's tools show it.
+    pub(crate) pid: Option<u32>,
+    /// Whether it is the agent itself: the guarded command's exec chain, and its descendants that run the same
+    /// executable with no other program between.
+    pub(crate) is_agent: bool,
+    executable: FileId,
+    is_dead: bool,
+}
+
+impl Processes {
+    pub(crate) fn follow(&mut self, header: &Header, observation: &Observation) {
+        if header.local_pid != 0 {
+            self.by_pid.entry(header.pid).or_default().pid = Some(header.local_pid);
+        }
+        match observation {
+            Observation::Forked { child } => {
+                let pid = (header.local_pid == header.pid).then_some(*child);
+                self.by_pid.insert(*child, Process { pid, ..self.get(header.pid) });
+            }
+            Observation::Executed { program, file } => {
+                let is_first = *self.first.get_or_insert(header.pid) == header.pid;
+                let process = self.by_pid.entry(header.pid).or_default();
+                process.is_agent = is_first || (process.is_agent && process.executable == *file);
+                process.executable = *file;
+                process.name = program.file_name().map(|name| name.to_string_lossy().into());
+            }
+            Observation::Exited => self.bury(header.pid),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn get(&self, pid: u32) -> Process {
+        self.by_pid.get(&pid).cloned().unwrap_or_default()
+    }
+
+    fn bury(&mut self, pid: u32) {
+        self.by_pid.entry(pid).or_default().is_dead = true;
+        self.dead.push_back(pid);
+        if self.first == Some(pid) {
+            // No process has this number, so none that reuses the old one becomes the agent.
+            self.first = Some(0);
+        }
+        if self.dead.len() > DEAD_LIMIT
+            && let Some(oldest) = self.dead.pop_front()
+            && self.get(oldest).is_dead
+        {
+            self.by_pid.remove(&oldest);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What is kept: events, the vault of tainted values, and the operator's exceptions.
+
+mod event;
+mod exceptions;
+mod ledger;
+mod reporter;
+mod store;
+mod vault;
+
+pub(crate) use event::{Event, Kind, printable, shell_word};
+pub(crate) use exceptions::{Exception, Exceptions};
+pub(crate) use ledger::{Grouping, Spent, Total};
+pub(crate) use reporter::{Reporter, Tally};
+pub(crate) use store::Record;
+pub(crate) use vault::{Vault, random};
