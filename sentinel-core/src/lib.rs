@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod cost;
+pub mod decode;
 pub mod dialect;
 pub mod inspect;
 pub mod learn;
