@@ -16,23 +16,24 @@ const WIDEST_ROW: usize = 64;
 const WIDEST_GAP: usize = 4;
 const FEWEST_BYTES: usize = 6;
 const CELL: usize = 4;
-const CELLS_IN_ROW: usize = 16;
+const USUAL_ROW: usize = 16;
 
 /// Follows up signs of a dump, and reads no row twice.
 #[derive(Default)]
 pub(super) struct Finder {
-    done: usize,
+    /// For hex and for cells, since `od` can print a row of each in turn.
+    done: [usize; 2],
 }
 
 impl Finder {
-    pub(super) fn has_read(&self, at: usize) -> bool {
-        at < self.done
+    pub(super) fn has_read(&self, cells: bool, at: usize) -> bool {
+        at < self.done[usize::from(cells)]
     }
 
     /// Shows the dump that starts near `at`, if there is one, and says where it ends.
     pub(super) fn look(&mut self, text: &[u8], cells: bool, at: usize, show: &mut impl Show) -> Option<usize> {
         let (layout, start) = if cells {
-            (Layout::Cells, cell_row(text, at.saturating_sub(CELL * CELLS_IN_ROW), at)?.start)
+            (Layout::Cells, cell_row(text, at.saturating_sub(CELL * USUAL_ROW), at)?.start)
         } else {
             let start = at - text[..at].iter().rev().take(8).take_while(|byte| is_word(byte)).count();
             let width = group(text, start)?.bytes;
@@ -41,7 +42,7 @@ impl Finder {
             (Layout::Hex { width }, start)
         };
         let (bytes, end) = layout.rows(text, start).fold((0, start), |(bytes, _), row| (bytes + row.bytes, row.end));
-        self.done = end;
+        self.done[usize::from(cells)] = end;
         if bytes < FEWEST_BYTES {
             return None;
         }
@@ -104,12 +105,14 @@ impl Layout {
             Self::Hex { width } => hex_row(text, start, width),
             Self::Cells => cell_row(text, start, start),
         };
+        let next_line = |at| Some(line_end(text, at)? + 1).filter(|&line| line < text.len());
+        let row_on = move |line| match self {
+            Self::Hex { width } => best_hex_row(text, line, width),
+            Self::Cells => cell_row(text, line, line),
+        };
         iter::successors(first, move |row| {
-            let line = Some(line_end(text, row.end)? + 1).filter(|&line| line < text.len())?;
-            match self {
-                Self::Hex { width } => best_hex_row(text, line, width),
-                Self::Cells => cell_row(text, line, line),
-            }
+            let line = next_line(row.end)?;
+            row_on(line).or_else(|| row_on(next_line(line).filter(|_| row.bytes == USUAL_ROW)?))
         })
     }
 }
@@ -142,14 +145,18 @@ fn best_hex_row(text: &[u8], line: usize, width: usize) -> Option<Row> {
 
 fn hex_row(text: &[u8], start: usize, width: usize) -> Option<Row> {
     let mut row = Row { start, bytes: 0, end: start, has_column: false };
-    let mut column = [0; WIDEST_ROW];
+    // What the column would show, and the same if the words are swapped.
+    let mut columns = [[0; WIDEST_ROW]; 2];
     for group in groups(text, start, width) {
-        let (bytes, count) = group.bytes();
-        for (shown, &byte) in column.iter_mut().skip(row.bytes).zip(&bytes[..count]) {
-            *shown = if matches!(byte, b' '..=b'~') { byte } else { b'.' };
+        let (mut bytes, count) = group.bytes();
+        for column in &mut columns {
+            for (shown, &byte) in column.iter_mut().skip(row.bytes).zip(&bytes[..count]) {
+                *shown = if matches!(byte, b' '..=b'~') { byte } else { b'.' };
+            }
+            bytes[..count].reverse();
         }
         (row.bytes, row.end) = (row.bytes + count, group.place.end);
-        if let Some(end) = column.get(..row.bytes).and_then(|column| column_end(text, row.end, column)) {
+        if let Some(end) = columns.iter().find_map(|column| column_end(text, row.end, column.get(..row.bytes)?)) {
             return Some(Row { end, has_column: true, ..row });
         }
         if count < width {
@@ -168,7 +175,9 @@ fn column_end(text: &[u8], at: usize, column: &[u8]) -> Option<usize> {
         start += 1;
         start += text[start..].iter().take(WIDEST_ROW).take_while(|&&byte| byte == b' ').count();
     }
-    (!column.is_empty() && text[start..].starts_with(column)).then_some(start + column.len())
+    // `hexdump -C` has two spaces in mid-row too, and the digits after them can look like the start of a column.
+    let after = text[start..].strip_prefix(column)?.iter().take(WIDEST_ROW).find(|&&byte| byte != b' ');
+    (!column.is_empty() && !after.is_some_and(is_word)).then_some(start + column.len())
 }
 
 /// Hex digits that stand together.
@@ -211,7 +220,7 @@ fn group(text: &[u8], start: usize) -> Option<Group> {
 fn cell_row(text: &[u8], floor: usize, at: usize) -> Option<Row> {
     let end = line_end(text, at)?;
     let end = end - usize::from(end > floor && text[end - 1] == b'\r');
-    let cells = text[floor..end].rchunks_exact(CELL).take(CELLS_IN_ROW);
+    let cells = text[floor..end].rchunks_exact(CELL).take(USUAL_ROW);
     let bytes = cells.take_while(|written| cell(written).is_some()).count();
     (bytes > 0).then_some(Row { start: end - CELL * bytes, bytes, end, has_column: false })
 }

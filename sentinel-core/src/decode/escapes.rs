@@ -75,10 +75,13 @@ impl Escape {
     }
 
     pub(super) fn read(self, text: &[u8], mut at: usize, sink: &mut impl Sink) {
-        let space = if self == Self::Percent { b'+' } else { self.mark() };
         while at < text.len() {
             if text[at] != self.mark() {
-                let end = memchr2(self.mark(), space, &text[at..]).map_or(text.len(), |length| at + length);
+                let length = match self {
+                    Self::Backslash => memchr(b'\\', &text[at..]),
+                    Self::Percent => memchr2(b'%', b'+', &text[at..]),
+                };
+                let end = length.map_or(text.len(), |length| at + length);
                 sink.copy(text, at..end);
                 at = end;
             }

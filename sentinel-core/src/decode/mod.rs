@@ -75,10 +75,15 @@ pub fn views(text: &[u8], mut each: impl FnMut(&View<'_>)) {
     let mut reversed = rearranged::Reversed::default();
     signs::scan(text, |sign, place| match sign {
         Sign::Ascii(radix) => runs.look(text, radix, place, &mut show),
-        Sign::RunStart => Radix::ALL.into_iter().for_each(|radix| runs.look(text, radix, place.clone(), &mut show)),
+        Sign::RunStart => {
+            for radix in Radix::ALL.into_iter().filter(|radix| radix.are_digits(&text[place.clone()])) {
+                runs.look(text, radix, place.clone(), &mut show);
+            }
+        }
         Sign::HexGroups | Sign::Cells => {
-            if !dumps.has_read(place.start) {
-                let end = dumps.look(text, sign == Sign::Cells, place.start, &mut show).unwrap_or(place.end);
+            let cells = sign == Sign::Cells;
+            if !dumps.has_read(cells, place.start) {
+                let end = dumps.look(text, cells, place.start, &mut show).unwrap_or(place.end);
                 if dumps::has_offset_last(text, place.end) {
                     reversed.note(text, place.start..end, &mut show);
                 }

@@ -67,6 +67,10 @@ impl Radix {
         self.digit(byte).is_some()
     }
 
+    pub(super) fn are_digits(self, bytes: &[u8]) -> bool {
+        bytes.iter().fold(0, |all, &byte| all | DIGITS[self as usize][usize::from(byte)]) != NO_DIGIT
+    }
+
     /// Whether `byte` can be digit number `index` of encoded ASCII text.
     pub(super) fn fits_ascii(self, index: usize, byte: u8) -> bool {
         let Some(digit) = self.digit(byte) else { return false };
@@ -78,33 +82,15 @@ impl Radix {
     }
 
     /// The bytes of the run that starts at `at`, each with the digits that it came from.
-    pub(super) fn bytes(self, text: &[u8], mut at: usize) -> impl Iterator<Item = (u8, Range<usize>)> {
-        let (mut held, mut count, mut last) = (0u32, 0, at);
-        iter::from_fn(move || {
-            let mut start = (count > 0).then_some(last);
-            while count < 8 {
-                let digit = match self.digit(*text.get(at)?) {
-                    Some(digit) => digit,
-                    None => {
-                        at = self.after_wrap(text, at)?;
-                        self.digit(*text.get(at)?)?
-                    }
-                };
-                (held, count, last) = (held << self.bits() | u32::from(digit), count + self.bits(), at);
-                start.get_or_insert(at);
-                at += 1;
-            }
-            count -= 8;
-            let padding = text[at..].iter().take(6).take_while(|&&byte| byte == b'=' && count > 0).count();
-            Some(((held >> count) as u8, start?..at + padding))
-        })
+    pub(super) fn bytes(self, text: &[u8], at: usize) -> Bytes<'_> {
+        Bytes { radix: self, text, at, last: at, held: 0, count: 0 }
     }
 
     fn after_wrap(self, text: &[u8], at: usize) -> Option<usize> {
         let rest = text[at..].strip_prefix(b"\n").or_else(|| text[at..].strip_prefix(b"\r\n"))?;
         let line = &text[at.checked_sub(NARROWEST_WRAP)?..at];
         let indent = rest.iter().take(DEEPEST_INDENT).take_while(|byte| matches!(byte, b' ' | b'\t')).count();
-        line.iter().all(|&byte| self.is_digit(byte)).then_some(text.len() - rest.len() + indent)
+        self.are_digits(line).then_some(text.len() - rest.len() + indent)
     }
 
     /// How many bytes of UTF-8 text the run at `start` begins with, and where they end.
@@ -113,8 +99,8 @@ impl Radix {
         let mut owed = 0;
         for (index, (byte, from)) in self.bytes(text, start).enumerate() {
             owed = match (owed, byte) {
-                (0, 0xc2..=0xf4) => byte.leading_ones() - 1,
                 (0, _) if is_ascii_text(byte) => 0,
+                (0, 0xc2..=0xf4) => byte.leading_ones() - 1,
                 (1.., 0x80..=0xbf) => owed - 1,
                 _ => break,
             };
@@ -133,6 +119,42 @@ impl Radix {
         let mut bytes = self.bytes(text, start).take_while(|(byte, _)| is_ascii_text(*byte));
         // One byte more shows that the group leads on to `at`.
         bytes.nth(self.group_bytes()).map(|_| start)
+    }
+}
+
+/// Reads a run.
+pub(super) struct Bytes<'a> {
+    radix: Radix,
+    text: &'a [u8],
+    at: usize,
+    /// Where the digit stands that `count` bits in `held` are left from.
+    last: usize,
+    held: u32,
+    count: usize,
+}
+
+impl Iterator for Bytes<'_> {
+    type Item = (u8, Range<usize>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let Self { radix, text, .. } = *self;
+        let mut start = if self.count > 0 { self.last } else { usize::MAX };
+        while self.count < 8 {
+            let Some(digit) = radix.digit(*text.get(self.at)?) else {
+                self.at = radix.after_wrap(text, self.at)?;
+                continue;
+            };
+            self.held = self.held << radix.bits() | u32::from(digit);
+            (self.count, self.last, start) = (self.count + radix.bits(), self.at, start.min(self.at));
+            self.at += 1;
+        }
+        self.count -= 8;
+        let mut end = self.at;
+        while text.get(end) == Some(&b'=') && self.count > 0 && end < self.at + 6 {
+            end += 1;
+        }
+        Some(((self.held >> self.count) as u8, start..end))
     }
 }
 

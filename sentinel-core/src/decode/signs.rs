@@ -37,8 +37,8 @@ const PATTERNS: [&[(Sign, &str)]; 2] = [
     ],
     &[
         (Sign::Ascii(Radix::Base64), "<ttttttpp"),
-        (Sign::HexGroups, "hh hh hh"),
-        (Sign::HexGroups, "hhh hhhh"),
+        (Sign::HexGroups, "hh shsss"),
+        (Sign::HexGroups, "hhh sssh"),
         (Sign::HexGroups, "0xhh,"),
         (Sign::Cells, "g oo? oog"),
         (Sign::Separated, "w-w-w-w"),
@@ -57,6 +57,7 @@ fn fits(sign: Sign, class: u8, index: usize, byte: u8) -> bool {
         b'^' => !Radix::Base64.is_digit(byte),
         b'<' | b'-' => !byte.is_ascii_alphanumeric() && byte.is_ascii(),
         b'h' => byte.is_ascii_hexdigit(),
+        b's' => byte.is_ascii_hexdigit() || byte == b' ',
         b'e' => matches!(byte, b'x' | b'u'),
         b'/' => matches!(byte, b'\\' | b'0'),
         b',' => b", '0".contains(&byte),
@@ -78,15 +79,15 @@ pub(super) fn scan(text: &[u8], mut each: impl FnMut(Sign, Range<usize>)) {
     let mut last = edge;
     last[..rest.len()].copy_from_slice(rest);
 
-    let mut state = automaton.step([u64::MAX; 2], edge);
+    let mut state = State { last: [u64::MAX; 2], pairs: [[u64::MAX; 2]; 2] };
+    automaton.step(&mut state, &edge);
     let mut read = 0;
     for steps in [steps, &[last]] {
         let mut steps = steps.iter();
         let total = read + steps.len() * STEP;
-        while automaton.run(&mut state, &mut steps) {
+        while let Some(ended) = automaton.run(&mut state, &mut steps) {
             read = total - steps.len() * STEP;
-            for (half, bits) in state.into_iter().enumerate() {
-                let mut ended = !bits & automaton.ends[half];
+            for (half, mut ended) in ended.into_iter().enumerate() {
                 while let Some(bit) = ended.checked_ilog2() {
                     ended ^= 1 << bit;
                     let (sign, length, late) = automaton.endings[half][bit as usize];
@@ -101,12 +102,21 @@ pub(super) fn scan(text: &[u8], mut each: impl FnMut(Sign, Range<usize>)) {
     }
 }
 
-/// A bit of the state is clear while the text so far ends in that much of a pattern.
+/// What the last steps ruled out. No pattern is longer than four of them, so nothing older is carried along, and a step
+/// need not wait for the one before it to finish.
+#[derive(Clone, Copy)]
+struct State {
+    last: [u64; 2],
+    /// The last step joined with the one before, and the same a step earlier.
+    pairs: [[u64; 2]; 2],
+}
+
+/// Each pattern has a bit for each of its beginnings, which is set when the text so far does not end in it.
 struct Automaton {
     /// By place in the step and by byte, the bits that it rules out.
     misfits: Box<[[[u64; 2]; 256]; STEP]>,
-    /// The bits that a shift would fill from the pattern below.
-    starts: [u64; 2],
+    /// The bits that a shift by one step, and by two, does not fill from the pattern below.
+    kept: [[u64; 2]; 2],
     /// The bits of patterns that ended within the last step.
     ends: [u64; 2],
     /// For each of those, the sign, its length, and how many bytes ago it ended.
@@ -117,7 +127,7 @@ impl Automaton {
     fn new() -> Self {
         let mut new = Self {
             misfits: Box::new([[[0; 2]; 256]; STEP]),
-            starts: [0; 2],
+            kept: [[u64::MAX; 2]; 2],
             ends: [0; 2],
             endings: [[(Sign::RunStart, 0, 0); 64]; 2],
         };
@@ -134,36 +144,37 @@ impl Automaton {
                 }
                 for late in 0..STEP {
                     let end = first + pattern.len() - 1 + late;
-                    new.starts[half] |= 1 << (first + late);
                     new.ends[half] |= 1 << end;
                     new.endings[half][end] = (sign, (pattern.len() - before) as u8, late as u8);
                 }
+                new.kept[0][half] &= !(0xf << first);
+                new.kept[1][half] &= !(0xff << first);
                 first += pattern.len() + STEP - 1;
             }
         }
         new
     }
 
-    /// Steps until a pattern ends, and says whether one did.
+    /// Steps until patterns end, and gives their bits.
     #[inline(never)]
-    fn run(&self, state: &mut [u64; 2], steps: &mut std::slice::Iter<'_, [u8; STEP]>) -> bool {
-        let mut now = *state;
-        let ended = steps.any(|&bytes| {
-            now = self.step(now, bytes);
-            !now[0] & self.ends[0] | !now[1] & self.ends[1] != 0
-        });
-        *state = now;
+    fn run(&self, state: &mut State, steps: &mut std::slice::Iter<'_, [u8; STEP]>) -> Option<[u64; 2]> {
+        let (mut now, mut rest) = (*state, steps.clone());
+        let ended = rest.find_map(|bytes| Some(self.step(&mut now, bytes)).filter(|ended| ended[0] | ended[1] != 0));
+        (*state, *steps) = (now, rest);
         ended
     }
 
     #[inline(always)]
-    fn step(&self, state: [u64; 2], bytes: [u8; STEP]) -> [u64; 2] {
-        let misfits = &*self.misfits;
+    fn step(&self, state: &mut State, bytes: &[u8; STEP]) -> [u64; 2] {
+        let (misfits, kept, State { last, pairs }) = (&*self.misfits, self.kept, *state);
         let (a, b) = (misfits[0][bytes[0] as usize], misfits[1][bytes[1] as usize]);
         let (c, d) = (misfits[2][bytes[2] as usize], misfits[3][bytes[3] as usize]);
+        let own = [a[0] | b[0] | c[0] | d[0], a[1] | b[1] | c[1] | d[1]];
+        let pair = [own[0] | last[0] << STEP & kept[0][0], own[1] | last[1] << STEP & kept[0][1]];
+        *state = State { last: own, pairs: [pair, pairs[0]] };
         [
-            state[0] << STEP & !self.starts[0] | (a[0] | b[0] | c[0] | d[0]),
-            state[1] << STEP & !self.starts[1] | (a[1] | b[1] | c[1] | d[1]),
+            !(pair[0] | pairs[1][0] << (2 * STEP) & kept[1][0]) & self.ends[0],
+            !(pair[1] | pairs[1][1] << (2 * STEP) & kept[1][1]) & self.ends[1],
         ]
     }
 }

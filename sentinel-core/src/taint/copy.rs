@@ -187,7 +187,10 @@ impl Judge<'_> {
         let own_word = !splits_word(self.walk.text, end(&edge.text, right));
         let chopped = pieces.len() > 2 && next.text.len() <= LONGEST_STEM;
         let wrapped = self.gap(pieces, right).contains(&b'\n');
-        if self.completes(edge, right) && (chopped || self.is_digits() || own_word && (letters > 0 || wrapped)) {
+        let inner = if right { &pieces[..pieces.len() - 1] } else { &pieces[1..] };
+        let in_step = chopped && self.gap(inner, right) == self.gap(pieces, right);
+        let leads_on = self.is_digits() && (wrapped || chopped) || own_word && (letters > 0 || wrapped);
+        if self.completes(edge, right) && (in_step || leads_on) {
             return true;
         }
         let is_bulk = edge.text.len() > LONGEST_STEM || pieces.len() == 2 && edge.text.len() >= next.text.len();

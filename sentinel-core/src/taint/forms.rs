@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use data_encoding::{BASE32_NOPAD, BASE64_NOPAD, HEXLOWER, HEXUPPER};
 
+use super::letters::starts_char;
 use crate::decode::{Layer, Radix, View};
 
 /// How a needle's bytes stand for its value's.
@@ -21,7 +22,7 @@ pub(super) enum Form {
 pub(super) struct Spelling {
     layer: Layer,
     /// For each offset in the value, its offset in the needle.
-    offsets: Vec<usize>,
+    offsets: Box<[u32]>,
 }
 
 /// The forms of a token. The byte before a value shifts its base64 and base32, so each shift is a form.
@@ -32,14 +33,11 @@ pub(super) fn of(value: &[u8]) -> impl Iterator<Item = (Form, Vec<u8>)> {
 
 /// The forms of a token in which some characters are written differently, where that makes a difference.
 pub(super) fn spellings(value: &[u8]) -> impl Iterator<Item = (Form, Vec<u8>)> {
-    let percent = spell(value, Layer::Percent, |character, out| {
-        for &byte in character {
-            match byte {
-                b'-' | b'.' | b'_' | b'~' => out.push(byte),
-                _ if byte.is_ascii_alphanumeric() => out.push(byte),
-                _ => out.extend(format!("%{}", HEXUPPER.encode(&[byte])).bytes()),
-            }
-        }
+    // What libraries leave as it is: RFC 3986 and forms, then Python, then JavaScript.
+    let percent = ["", " ", "/", "!'()*"].map(|spared| {
+        let differs = spared.is_empty() || spared.bytes().any(|byte| value.contains(&byte));
+        let write = |character: &[u8], out: &mut Vec<u8>| character.iter().for_each(|&byte| percent(byte, spared, out));
+        differs.then(|| spell(value, Layer::Percent, write))?
     });
     let json = spell(value, Layer::Escapes, |character, out| match character {
         b"\n" => out.extend(b"\\n"),
@@ -52,7 +50,16 @@ pub(super) fn spellings(value: &[u8]) -> impl Iterator<Item = (Form, Vec<u8>)> {
     // In ASCII, UTF-16 is only a NUL after each character.
     let wide = (!value.is_ascii())
         .then(|| spell(value, Layer::Utf16, |character, out| out.extend(utf16(character).flat_map(u16::to_le_bytes))));
-    [percent, json, wide.flatten(), unescaped(value)].into_iter().flatten()
+    percent.into_iter().chain([json, wide.flatten(), unescaped(value)]).flatten()
+}
+
+fn percent(byte: u8, spared: &str, out: &mut Vec<u8>) {
+    if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || spared.as_bytes().contains(&byte) {
+        out.push(if byte == b' ' { b'+' } else { byte });
+    } else {
+        out.push(b'%');
+        out.extend(HEXUPPER.encode(&[byte]).bytes());
+    }
 }
 
 fn digits(value: &[u8], radix: Radix, shift: usize) -> (Form, Vec<u8>) {
@@ -70,15 +77,13 @@ fn digits(value: &[u8], radix: Radix, shift: usize) -> (Form, Vec<u8>) {
 
 fn spell(value: &[u8], layer: Layer, write: impl Fn(&[u8], &mut Vec<u8>)) -> Option<(Form, Vec<u8>)> {
     let (mut needle, mut offsets) = (Vec::with_capacity(value.len()), Vec::with_capacity(value.len() + 1));
-    for chunk in value.utf8_chunks() {
-        let characters = chunk.valid().split_inclusive(|_| true).map(str::as_bytes);
-        for character in characters.chain(chunk.invalid().chunks(1)) {
-            offsets.resize(offsets.len() + character.len(), needle.len());
-            write(character, &mut needle);
-        }
+    let is_text = str::from_utf8(value).is_ok();
+    for character in value.chunk_by(|_, &next| is_text && !starts_char(next)) {
+        offsets.resize(offsets.len() + character.len(), needle.len() as u32);
+        write(character, &mut needle);
     }
-    offsets.push(needle.len());
-    (needle != value).then(|| (Form::Spelled(Box::new(Spelling { layer, offsets })), needle))
+    offsets.push(needle.len() as u32);
+    (needle != value).then(|| (Form::Spelled(Box::new(Spelling { layer, offsets: offsets.into() })), needle))
 }
 
 /// A byte that is no character counts as Latin-1.
@@ -92,7 +97,8 @@ fn unescaped(value: &[u8]) -> Option<(Form, Vec<u8>)> {
     let view = Some(View::unescaped(value)).filter(|view| view.text() != value)?;
     let mut origins: Vec<_> = (0..view.text().len()).map(|at| at..at + 1).collect();
     view.locate(&mut origins);
-    let offsets = (0..=value.len()).map(|offset| origins.partition_point(|origin| origin.end <= offset)).collect();
+    let offsets =
+        (0..=value.len()).map(|offset| origins.partition_point(|origin| origin.end <= offset) as u32).collect();
     Some((Form::Spelled(Box::new(Spelling { layer: Layer::Escapes, offsets })), view.text().to_vec()))
 }
 
@@ -120,7 +126,7 @@ impl Form {
                 let bit = |offset: usize| (8 * offset).saturating_sub(usize::from(*skipped));
                 bit(part.start).div_ceil(radix.bits())..bit(part.end) / radix.bits()
             }
-            Self::Spelled(spelling) => spelling.offsets[part.start]..spelling.offsets[part.end],
+            Self::Spelled(spelling) => spelling.offsets[part.start] as usize..spelling.offsets[part.end] as usize,
         }
     }
 
@@ -130,8 +136,8 @@ impl Form {
             Self::Plain => part,
             Self::Digits { .. } => self.bit(part.start) / 8..self.bit(part.end).div_ceil(8),
             Self::Spelled(spelling) => {
-                let start = spelling.offsets.partition_point(|&offset| offset < part.start);
-                start..start.max(spelling.offsets.partition_point(|&offset| offset <= part.end) - 1)
+                let start = spelling.offsets.partition_point(|&offset| (offset as usize) < part.start);
+                start..start.max(spelling.offsets.partition_point(|&offset| offset as usize <= part.end) - 1)
             }
         }
     }

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::skeleton::Alphabet::{self, Bytes, Letters, Marks};
-use super::skeleton::Skeleton;
+use super::skeleton::{PADDING, Skeleton};
 use super::table::Table;
 
 /// A gram with this many places is full. Needles then use a gram near it, and a search looks at all of those.
@@ -15,7 +15,7 @@ const FULL: usize = 8;
 /// How many symbols away that gram can be.
 const NEAR: usize = 48;
 /// Filter look-ups are made this many at a time, so that their cache misses overlap.
-const BATCH: usize = 256;
+const BATCH: usize = u64::BITS as usize;
 
 /// One size of gram. A lane costs nothing until a needle needs it.
 #[derive(Clone, Copy)]
@@ -34,8 +34,8 @@ const LANES: [Lane; 11] = [
     lane(Letters, 8, 4),
     lane(Letters, 5, 4),
     lane(Letters, 4, 2),
-    lane(Marks, 8, 4),
-    lane(Marks, 4, 1),
+    lane(Marks, 5, 4),
+    lane(Marks, 4, 2),
     lane(Bytes, 5, 4),
     lane(Letters, 3, 1),
     lane(Letters, 2, 1),
@@ -57,20 +57,19 @@ impl Lanes {
 }
 
 impl Lane {
-    /// The hash of the gram at `index`, which is the same when it is reversed.
+    /// The hash of the gram that `padded` starts with, which is the same when it is reversed.
     #[inline(always)]
-    fn hash(self, padded: &[u8], index: usize) -> u32 {
+    fn hash(self, padded: &[u8]) -> u32 {
         let word = |at: usize| padded[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
         let key = if self.gram > 8 {
-            let (head, tail) = (word(index), word(index + 8).swap_bytes());
-            head.min(tail).wrapping_mul(0xd6e8_feb8_6659_fd93) ^ head.max(tail)
+            let (head, tail) = (word(0), word(8).swap_bytes());
+            head.min(tail).wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(32) ^ head.max(tail)
         } else {
             let unused = 64 - 8 * self.gram;
-            let gram = word(index) << unused;
+            let gram = word(0) << unused;
             (gram >> unused).min(gram.swap_bytes())
         };
-        let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
-        ((product >> 64) as u64 ^ product as u64 >> 32) as u32
+        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
     }
 }
 
@@ -85,6 +84,8 @@ pub(super) struct Candidate<'a> {
     pub(super) skeleton: &'a Skeleton<'a>,
     /// The number of the gram's first symbol in `skeleton`.
     pub(super) index: usize,
+    /// Where that symbol starts in the text.
+    pub(super) at: usize,
     /// Where the needle's gram starts, counted from the `base` that it was added with.
     pub(super) place: usize,
 }
@@ -129,7 +130,7 @@ impl Index {
         if let Some((number, index)) = last.filter(|_| !uses.iter().any(|uses| uses.contains(&Use::Posted))) {
             let (lane, outline) = (LANES[number], outline(LANES[number]));
             let table = self.tables[number].get_or_insert_with(Table::new);
-            table.insert(lane.hash(&outline.padded, index), base + outline.offsets[index]);
+            table.insert(lane.hash(&outline.padded[index..]), base + outline.offsets[index]);
         }
     }
 
@@ -149,15 +150,17 @@ impl Index {
 fn search_lane(lane: Lane, table: &Table, skeleton: &Skeleton<'_>, each: &mut impl FnMut(Candidate<'_>)) {
     let grams = (skeleton.len() + 1).saturating_sub(lane.gram);
     let mut visit = |index| {
-        let hash = lane.hash(skeleton.padded(), index);
-        let places = table.may_hold(hash).then(|| table.places(hash)).into_iter().flatten();
-        places.map(|place| each(Candidate { lane, skeleton, index, place })).count()
+        let hash = lane.hash(&skeleton.padded()[index..]);
+        let mut places = table.may_hold(hash).then(|| table.places(hash)).into_iter().flatten().peekable();
+        let at = places.peek().map_or(0, |_| skeleton.offset(index));
+        places.map(|place| each(Candidate { lane, skeleton, index, at, place })).count()
     };
-    let mut passed = [0; BATCH];
     let mut searched_closely = 0;
     for start in (0..grams).step_by(BATCH * lane.stride) {
-        let count = sift(lane, table, skeleton.padded(), start..grams.min(start + BATCH * lane.stride), &mut passed);
-        for index in passed[..count].iter().map(|&offset| start + usize::from(offset)) {
+        let mut passed = sift(lane, table, &skeleton.padded()[start..], (grams - start).div_ceil(lane.stride));
+        while passed != 0 {
+            let index = start + passed.trailing_zeros() as usize * lane.stride;
+            passed &= passed - 1;
             if visit(index) >= FULL {
                 let near = index.saturating_sub(NEAR).max(searched_closely)..grams.min(index + NEAR);
                 searched_closely = near.end;
@@ -169,25 +172,26 @@ fn search_lane(lane: Lane, table: &Table, skeleton: &Skeleton<'_>, each: &mut im
     }
 }
 
-/// Notes which of `grams` pass the filter, and counts them. Most of a search is spent here.
+/// A bit for each of the first `count` grams to look up, or for a batch of them, that is set if it passes the filter.
+/// Most of a search is spent here.
 #[inline(never)]
-fn sift(lane: Lane, table: &Table, padded: &[u8], grams: Range<usize>, passed: &mut [u16; BATCH]) -> usize {
+fn sift(lane: Lane, table: &Table, padded: &[u8], count: usize) -> u64 {
     #[inline(always)]
-    fn run(lane: Lane, table: &Table, padded: &[u8], grams: Range<usize>, passed: &mut [u16; BATCH]) -> usize {
-        let (mut count, mut index) = (0, grams.start);
-        while index < grams.end {
-            passed[count % BATCH] = (index - grams.start) as u16;
-            count += usize::from(table.may_hold(lane.hash(padded, index)));
-            index += lane.stride;
+    fn run(lane: Lane, table: &Table, padded: &[u8], count: usize) -> u64 {
+        let padded = &padded[..(count - 1) * lane.stride + PADDING];
+        let mut passed = 0;
+        for number in (0..count).rev() {
+            passed = passed * 2 + u64::from(table.may_hold(lane.hash(&padded[number * lane.stride..][..PADDING])));
         }
-        count
+        passed
     }
-    // The usual sizes get a loop of their own, with constant shifts.
-    match lane.gram {
-        8 => run(Lane { gram: 8, ..lane }, table, padded, grams, passed),
-        5 => run(Lane { gram: 5, ..lane }, table, padded, grams, passed),
-        4 => run(Lane { gram: 4, ..lane }, table, padded, grams, passed),
-        _ => run(lane, table, padded, grams, passed),
+    // Full batches of the usual lanes get a loop of their own, with constant shifts and no bounds to check.
+    match (lane.gram, lane.stride, count) {
+        (16, 4, BATCH..) => run(LANES[0], table, padded, BATCH),
+        (8, 4, BATCH..) => run(LANES[1], table, padded, BATCH),
+        (5, 4, BATCH..) => run(LANES[2], table, padded, BATCH),
+        (4, 2, BATCH..) => run(LANES[3], table, padded, BATCH),
+        _ => run(lane, table, padded, count.min(BATCH)),
     }
 }
 
@@ -202,7 +206,7 @@ struct Outline {
 
 impl Outline {
     fn new(needle: &[u8], alphabet: Alphabet) -> Self {
-        let room = needle.len() + 16;
+        let room = needle.len() + PADDING;
         let (mut padded, mut offsets, mut before) =
             (Vec::with_capacity(room), Vec::with_capacity(room), Vec::with_capacity(room));
         for (offset, symbol) in alphabet.symbols(needle, 0) {
@@ -244,7 +248,7 @@ impl Grams<'_> {
         let telling = choices.clone().filter(|&index| !is_dull(offsets[index]..offsets[index + gram - 1] + 1));
         for index in telling.chain(choices) {
             if self.uses[index] == Use::Free {
-                let hash = self.lane.hash(&self.outline.padded, index);
+                let hash = self.lane.hash(&self.outline.padded[index..]);
                 if !self.table.may_hold(hash) || self.table.places(hash).count() < FULL {
                     self.table.insert(hash, self.base + offsets[index]);
                     self.uses[index] = Use::Posted;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 /// The character that starts at `at`.
-#[inline]
+#[inline(always)]
 pub(super) fn char_at(text: &[u8], at: usize) -> Option<char> {
     let tail = |byte: u8| u32::from(byte & 0x3f);
     match *text.get(at..)? {
@@ -57,7 +57,7 @@ pub(super) fn fold(character: char) -> char {
 }
 
 /// One byte for a letter or digit whatever its case, and 0 for anything else. Letters outside ASCII share bytes.
-#[inline]
+#[inline(always)]
 pub(super) fn symbol(character: char) -> u8 {
     /// Unicode's own tables are too slow to ask for each character. These cover the scripts in common use.
     static COMMON: LazyLock<Box<[u8]>> =

@@ -42,8 +42,7 @@ struct Walked {
 
 impl Search<'_> {
     fn check(&mut self, candidate: &Candidate<'_>) {
-        let Candidate { lane, skeleton, index, place } = *candidate;
-        let at = skeleton.offset(index);
+        let Candidate { lane, skeleton, index, at, place } = *candidate;
         if self.walked.iter().any(|walked| walked.places.contains(&place) && walked.text.contains(&at)) {
             return;
         }

@@ -1,10 +1,14 @@
 //! A text cut down to the symbols that separators, wrapping and letter case leave alone.
 
+use std::cell::Cell;
+
 use super::letters::{ASCII_SYMBOLS, char_at, symbol};
 
 const BLOCK: usize = 32;
+/// How many blocks are tried first in a search for a symbol.
+const NEAR: usize = 16;
 /// Zeros after the last symbol, so that any gram can be read as whole words.
-const PADDING: usize = 16;
+pub(super) const PADDING: usize = 16;
 
 static MARKS: [u8; 256] = bytes_without(b" \t\r\n,.-_:;|+");
 static BYTES: [u8; 256] = {
@@ -70,6 +74,7 @@ pub(super) struct Skeleton<'a> {
     symbols: Vec<u8>,
     /// How many symbols come before each block of the text.
     before: Vec<usize>,
+    last_block: Cell<usize>,
 }
 
 impl<'a> Skeleton<'a> {
@@ -87,16 +92,23 @@ impl<'a> Skeleton<'a> {
                 out[kept % BLOCK] = symbol;
                 kept += usize::from(symbol != 0);
             };
-            match <&[u8; BLOCK]>::try_from(block) {
-                Ok(block) if alphabet != Alphabet::Letters || block.is_ascii() => {
-                    block.iter().for_each(|&byte| write(table[usize::from(byte)]));
+            if alphabet == Alphabet::Letters && !block.is_ascii() {
+                let mut at = index * BLOCK;
+                while at < index * BLOCK + block.len() {
+                    let character = char_at(text, at);
+                    write(character.map_or(0, symbol));
+                    at += character.map_or(1, char::len_utf8);
                 }
-                _ => (index * BLOCK..).take(block.len()).for_each(|at| write(alphabet.symbol_at(text, at))),
+            } else if let Ok(block) = <&[u8; BLOCK]>::try_from(block) {
+                // With its length known, this loop is unrolled.
+                block.iter().for_each(|&byte| write(table[usize::from(byte)]));
+            } else {
+                block.iter().for_each(|&byte| write(table[usize::from(byte)]));
             }
             count += kept;
         }
         symbols.truncate(count + PADDING);
-        Self { text, alphabet, symbols, before }
+        Self { text, alphabet, symbols, before, last_block: Cell::new(0) }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -110,7 +122,12 @@ impl<'a> Skeleton<'a> {
 
     /// Where symbol number `index` starts in the text.
     pub(super) fn offset(&self, index: usize) -> usize {
-        let block = self.before.partition_point(|&before| before <= index) - 1;
+        // Candidates come in order, so the block is seldom far from the last one.
+        let near = self.last_block.get()..self.before.len().min(self.last_block.get() + NEAR);
+        let holds = self.before[near.start] <= index && self.before.get(near.end).is_none_or(|&before| index < before);
+        let blocks = if holds { near } else { 0..self.before.len() };
+        let block = blocks.start + self.before[blocks].partition_point(|&before| before <= index) - 1;
+        self.last_block.set(block);
         let mut left = index - self.before[block] + 1;
         let found = (block * BLOCK..self.text.len()).find(|&at| {
             left -= usize::from(self.alphabet.symbol_at(self.text, at) != 0);

@@ -44,8 +44,7 @@ impl Table {
     #[inline(always)]
     pub(super) fn may_hold(&self, hash: u32) -> bool {
         let filter = &self.filters[(hash >> TAG_BITS) as usize];
-        let word = filter.get(hash as usize & filter.len().wrapping_sub(1)).copied().unwrap_or(0);
-        !word & mark(hash) == 0
+        !filter[hash as usize & filter.len().wrapping_sub(1)] & mark(hash) == 0
     }
 
     pub(super) fn places(&self, hash: u32) -> impl Iterator<Item = usize> {

@@ -98,7 +98,7 @@ impl Tainted {
     /// Whether `part` gives the value away, wherever it stands.
     pub(super) fn is_enough(&self, part: Range<usize>) -> bool {
         match self.kind {
-            Kind::Prose => self.telling(part).nth(PASSAGE - 1).is_some(),
+            Kind::Prose => part.len() >= PASSAGE && self.telling(part).nth(PASSAGE - 1).is_some(),
             _ => part.clone().filter(|&at| self.counts(at)).nth(FRAGMENT - 1).is_some() && self.tells(part),
         }
     }
@@ -130,7 +130,11 @@ impl Tainted {
     }
 
     fn telling(&self, part: Range<usize>) -> impl Iterator<Item = usize> {
-        part.filter(|&at| self.counts(at) && !self.is_dull(at..at + 1))
+        let mut dull = &self.dull[self.dull.partition_point(|dull| dull.end <= part.start)..];
+        part.filter(move |&at| {
+            dull = &dull[usize::from(dull.first().is_some_and(|dull| dull.end <= at))..];
+            self.counts(at) && dull.first().is_none_or(|dull| at < dull.start)
+        })
     }
 
     /// Whether something that adds to the length of a part starts at `at`.

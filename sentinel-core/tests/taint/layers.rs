@@ -140,6 +140,33 @@ fn dumps_with_line_numbers_or_reversed_lines() {
 }
 
 #[test]
+fn dumps_with_wide_or_alternating_rows() {
+    let matcher = tokens([&V[..12]]);
+    let hexdump_x = "0000000    4244    505f    5341    5753    524f    3d44    3771    6d52\n\
+                     0000010    325a    4b78    3970    7657\n";
+    assert!(redact(&matcher, hexdump_x).ends_with("3d44    #\n"));
+    let xxd_e = "00000000: 505f4244 57535341 3d44524f 6d523771  DB_PASSWORD=q7Rm\n\
+                 00000010: 4b78325a 76573970                    Z2xKp9Wv\n";
+    assert!(redact(&matcher, xxd_e).ends_with("3d44524f #\n"));
+    let od_tx1_c = [
+        "0000000  44  42  5f  50  41  53  53  57  4f  52  44  3d  71  37  52  6d",
+        "          D   B   _   P   A   S   S   W   O   R   D   =   q   7   R   m",
+        "0000020  5a  32  78  4b  70  39  57  76",
+        "          Z   2   x   K   p   9   W   v",
+    ];
+    assert!(redact(&matcher, od_tx1_c.join("\n")).ends_with("3d  #"));
+}
+
+#[test]
+fn hex_digits_are_not_taken_for_a_text_column() {
+    // The first half of the row shows as `2`, and the second half starts with the digits `20`.
+    let value = format!("2 {}", &V[..12]);
+    assert!(
+        redact(&tokens([&value]), encodings::hexdump_canonical(format!("       {value}").as_bytes())).contains('#')
+    );
+}
+
+#[test]
 fn any_separators_and_case_for_what_looks_random() {
     let matcher = tokens([V]);
     for separator in ["\n", "\r\n", "\", \"", "\u{200b}", " · "] {
