@@ -1,6 +1,8 @@
 //! One value has one placeholder wherever it stands, and restoring it there gives the original bytes.
 
 use sentinel_core::dialect::{Dialect, restore_request};
+use sentinel_core::secret::{self, Secret, SecretId, Shape, Tier};
+use sentinel_core::taint::{Matcher, Setting};
 use serde_json::{Value, json};
 
 use crate::provider::tool_gets;
@@ -97,4 +99,38 @@ fn any_spans_leave_valid_json_that_restores_to_the_same() {
         let restored = String::from_utf8(restore_request(redacted.as_bytes(), &vault)).unwrap();
         assert_eq!(parse(&restored)[""], original, "{redacted}");
     }
+}
+
+#[test]
+fn the_matcher_finds_a_restored_value_when_it_comes_back() {
+    let (mut random, mut leaks) = (fastrand::Rng::with_seed(9), Vec::new());
+    for value in (0..100).map(|_| format!("Kp3{}Wm8d", awkward(&mut random))) {
+        let mut vault = Vault::default();
+        let placeholder = vault.secret(&value);
+        let commands = ["a P", "a \"P\"", "cat <<E\nP\nE", r#"a '{"k":"P"}'"#, "sh -c \"a 'P'\""];
+        let commands = commands.map(|command| json!({"command": command.replace('P', &placeholder)}));
+        for asked in files(&placeholder).into_iter().take(6).map(|(file, _)| json!({"content": file})).chain(commands) {
+            let (ran, outcome) = tool_gets(&asked, &vault);
+            let mut matcher = Matcher::default();
+            let spellings = outcome.respelled.into_iter().map(|(_, spelling)| spelling);
+            for (value, id) in spellings.chain([secret::Value::new(&value)]).zip(0..) {
+                let shape = Shape::Token { public: Vec::new() };
+                matcher.add(
+                    SecretId(id),
+                    &Secret { value, name: "K".into(), tier: Tier::S2, shape, services: Vec::new() },
+                );
+            }
+            let history = tool_call(&ran).to_string();
+            let mut spans: Vec<_> =
+                matcher.find(history.as_bytes(), Setting::Json).into_iter().map(|it| it.span).collect();
+            spans.dedup_by(|later, earlier| {
+                let overlaps = later.start < earlier.end;
+                earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+                overlaps
+            });
+            let redacted = vault.redact_spans(Dialect::Chat, &history, &spans);
+            leaks.extend((redacted.contains("Kp3") || redacted.contains("Wm8d")).then_some(redacted));
+        }
+    }
+    assert!(leaks.is_empty(), "{} leaks, such as {}", leaks.len(), leaks[0]);
 }
