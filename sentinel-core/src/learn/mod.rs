@@ -1,22 +1,41 @@
 //! Which files hold secrets, and how each is read.
+//!
+//! [`PathRules`] gives a file its [`Format`]. The format's reader turns it into a tree of settings, which `walk` visits
+//! to find the server that each belongs to. `value` finds the secrets in one setting, and `harvest` collects them.
 
+mod address;
+mod formats;
+mod harvest;
+mod lines;
+mod looks;
+mod names;
 mod paths;
 mod pattern;
+mod private_key;
+mod services;
+mod settings;
+mod tree;
+mod url;
+mod value;
+mod walk;
 
 use std::path::Path;
 
 use serde::Deserialize;
 
+pub use self::formats::store::{STORE_TABLES, read_store_row};
+use self::harvest::Harvest;
+pub use self::names::is_secret_name;
 pub use self::paths::PathRules;
 pub use self::pattern::{Clue, FOLDER_REACH, PatternError};
-use crate::secret::{SHORTEST_TOKEN, Secret, Shape, Tier, Value};
+pub use self::services::services_of;
+use self::tree::Node;
+use self::walk::Walk;
+use crate::secret::Secret;
 use crate::service::Service;
 
 /// The size of the largest file that is read.
 pub const FILE_LIMIT: usize = 8 << 20;
-
-/// The tables of a [`Format::Sqlite`] file that hold credentials. A file has only some of them.
-pub const STORE_TABLES: &[&str] = &["auth_profile_store", "secret_store_entries"];
 
 /// How a secret file is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -77,49 +96,21 @@ pub struct Learned {
     pub notes: Vec<String>,
 }
 
-/// Reads the content of the secret file at `path`.
+/// Reads the content of the secret file at `path`. Whatever is wrong with it ends up in [`Learned::notes`].
 pub fn read(format: Format, path: &Path, bytes: &[u8]) -> Learned {
-    let _ = paths::usual_service(path);
-    let tier = if format == Format::Dotenv { Tier::S3 } else { Tier::S2 };
-    let mut learned = Learned::default();
-    for line in String::from_utf8_lossy(bytes).lines().filter(|line| !line.starts_with("-----")) {
-        let (name, value) = line.split_once('=').unwrap_or(("secret", line));
-        let value = value.trim().trim_matches(['"', '\'']);
-        if is_secret_name(name) || value.len() >= 16 {
-            learned.secrets.extend(secret(name.trim(), value, tier));
-        }
+    let mut harvest = Harvest::default();
+    if bytes.len() > FILE_LIMIT {
+        harvest.note(format!("it is larger than {} MiB, so its secrets were not learned", FILE_LIMIT >> 20));
+    } else {
+        formats::read(&mut harvest, format, path, bytes);
     }
-    learned
+    harvest.finish()
 }
 
-/// Reads a process's environment: its secret-named variables, and the passwords in its URLs.
+/// Reads a process's environment: its secret-named variables, and credentials that stand in a value, as in a URL.
 pub fn read_environment(vars: &[(String, String)]) -> Learned {
-    let named = vars.iter().filter(|(name, _)| is_secret_name(name));
-    Learned { secrets: named.filter_map(|(name, value)| secret(name, value, Tier::S2)).collect(), ..Learned::default() }
-}
-
-/// Reads one row of one of the [`STORE_TABLES`], given as column names and their text or bytes.
-pub fn read_store_row(_table: &str, columns: &[(String, Vec<u8>)]) -> Learned {
-    let text = |(name, bytes): &(String, Vec<u8>)| (name.clone(), String::from_utf8_lossy(bytes).into_owned());
-    read_environment(&columns.iter().map(text).collect::<Vec<_>>())
-}
-
-/// Whether a variable or setting of this name holds a secret.
-pub fn is_secret_name(name: &str) -> bool {
-    ["key", "token", "secret", "password", "pass"].iter().any(|word| name.trim().to_lowercase().ends_with(word))
-}
-
-/// The services that a credential belongs to, going by its look and its conventional name.
-pub fn services_of(_name: &str, value: &[u8]) -> Vec<Service> {
-    Vec::from_iter(value.starts_with(b"ghp_").then(|| Service { host: "api.github.com".into(), ..Service::default() }))
-}
-
-fn secret(name: &str, value: &str, tier: Tier) -> Option<Secret> {
-    let shape = match value.len() {
-        0 => return None,
-        SHORTEST_TOKEN.. => Shape::Token { public: Vec::new() },
-        _ => Shape::Short { beside: name.into() },
-    };
-    let services = services_of(name, value.as_bytes());
-    Some(Secret { value: Value::new(value), name: name.into(), tier, shape, services })
+    let mut harvest = Harvest::default();
+    let vars = Node::Group(vars.iter().map(|(name, value)| (name.clone(), Node::text(value))).collect());
+    Walk { variables: true, ..Walk::default() }.read(&mut harvest, &vars);
+    harvest.finish()
 }
