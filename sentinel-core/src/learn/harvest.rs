@@ -106,6 +106,11 @@ impl Harvest {
         })
     }
 
+    /// Whether `value` is tainted as a whole.
+    pub(super) fn knows(&self, value: &str) -> bool {
+        self.known.contains_key(&(Value::new(value), None))
+    }
+
     /// Records that the setting takes its value from `variable`.
     pub(super) fn refer(&mut self, setting: &Setting, variable: &str) {
         if label(variable) == variable {

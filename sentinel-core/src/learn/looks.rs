@@ -9,6 +9,7 @@ use crate::secret::SHORTEST_TOKEN;
 const LONG_RUN: usize = 24;
 const LONGEST_WORD: usize = 12;
 const LONGEST_COMMON_NUMBER: usize = 10;
+const TIMESTAMP_DIGITS: usize = 13;
 const PASSPHRASE_WORDS: usize = 4;
 
 /// Whether a value is a secret, given what its name says.
@@ -17,7 +18,7 @@ pub(super) fn is_secret(meaning: Meaning, value: &str) -> bool {
         Meaning::Published | Meaning::Public => false,
         Meaning::Setting => !is_well_known(value) && runs(value).any(|run| run.len() >= LONG_RUN && is_random(run)),
         Meaning::Nothing => is_opaque(value),
-        Meaning::Likely if is_number(value) => value.len() > LONGEST_COMMON_NUMBER,
+        Meaning::Likely if is_number(value) => value.len() > TIMESTAMP_DIGITS && is_hex(value),
         Meaning::Likely => {
             let plain = !value.contains(|letter: char| letter.is_ascii_digit()) && runs(value).count() <= 2;
             let plain = plain && runs(value).all(|run| run.len() <= LONGEST_WORD);
@@ -42,7 +43,7 @@ fn is_opaque(value: &str) -> bool {
         return false;
     }
     digits >= 3
-        || (digits >= 2 && value.len() >= LONGEST_WORD)
+        || (digits >= 2 && (value.len() >= LONGEST_WORD || value.contains(char::is_uppercase)))
         || (digits >= 1 && value.contains(['!', '@', '#', '$', '%', '^', '&', '*', '?']))
         || (is_slug && value.split('-').count() >= PASSPHRASE_WORDS)
         || (is_slug && runs(value).any(|run| run.len() >= LONG_RUN && !run.contains(char::is_uppercase)))

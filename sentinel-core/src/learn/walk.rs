@@ -128,10 +128,15 @@ fn read_readings(harvest: &mut Harvest, setting: &Setting, readings: &[String]) 
     let Some((usual, others)) = readings.split_first() else { return };
     let before = harvest.finds;
     value::read(harvest, setting, usual);
-    // Cutting a harmless value short does not make it a secret, but filling in its variables may.
-    if harvest.finds > before || usual.contains('$') {
-        for reading in others.iter().filter(|reading| *reading != usual) {
-            value::read(harvest, &Setting { doubtful: true, ..*setting }, reading);
-        }
+    let meaning = match harvest.finds > before {
+        true if harvest.knows(usual.trim()) => Meaning::Secret,
+        // Only parts of the value were secret, as in a URL, and the same goes for its other readings.
+        true => setting.meaning.min(Meaning::Public),
+        // Cutting a harmless value short does not make it a secret, but filling in its variables may.
+        false if usual.contains("${") => setting.meaning,
+        false => return,
+    };
+    for reading in others.iter().filter(|reading| *reading != usual) {
+        value::read(harvest, &Setting { doubtful: true, meaning, ..*setting }, reading);
     }
 }

@@ -31,7 +31,8 @@ fn read_pairs(harvest: &mut Harvest, source: &Source, text: &str, doubtful: bool
     let least = if source.walk.open && !doubtful { Meaning::Setting } else { Meaning::Likely };
     let (mut previous, mut name) = ("", None);
     for line in text.lines() {
-        let mut rest = line.trim();
+        // Ruby's YAML begins a name with a colon.
+        let mut rest = line.trim().trim_start_matches(':');
         // A value on the line after its name is only taken for one if it is quoted.
         name = name.filter(|_| rest.starts_with(['"', '\'']));
         while let Some(first) = rest.chars().next() {
