@@ -143,14 +143,22 @@ pub(super) fn is_dummy(value: &str) -> bool {
     }
     let is_blank = |run: &str| run.len() >= 3 && run.bytes().all(|byte| byte == b'x');
     let is_masked = runs(&lower).last().is_none_or(is_blank) || value.ends_with("...") || value.ends_with("****");
-    if is_masked && (value.len() < SHORTEST_TOKEN || value.contains(['x', 'X', '*', '.', '-'])) {
+    if is_masked && value.is_ascii() && (value.len() < SHORTEST_TOKEN || value.contains(['x', 'X', '*', '.', '-'])) {
         return !runs(&lower).any(|run| !is_blank(run) && is_random(run));
     }
     let brackets = [("<", ">"), ("{{", "}}"), ("[", "]"), ("$(", ")"), ("%", "%"), ("__", "__")];
     let is_bracketed = brackets.iter().any(|(open, close)| value.starts_with(open) && value.ends_with(close));
-    let has_dummy_word = || names::words(value).iter().any(|word| SETTINGS.dummy_words.contains(word));
     let has_digits = value.bytes().filter(u8::is_ascii_digit).count() > 2;
-    value.starts_with("<%") || (!has_digits && (is_bracketed || has_dummy_word()) && !runs(value).any(is_random))
+    value.starts_with("<%")
+        || (!has_digits && (is_bracketed || asks_to_be_filled(value)) && !runs(value).any(is_random))
+}
+
+/// `your-key-here` or `change me`, unlike the passphrase `change the world`.
+fn asks_to_be_filled(value: &str) -> bool {
+    let words = names::words(value);
+    let is_its_object = |word: &String| ["me", "this", "value"].contains(&word.as_str()) || names::is_secret_name(word);
+    words.iter().any(|word| SETTINGS.dummy_words.contains(word))
+        && (words.len() == 1 || words.iter().any(is_its_object))
 }
 
 /// A password may begin with a prefix that is all capitals, so an AWS key id must also have an id's form.

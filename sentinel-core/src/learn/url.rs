@@ -59,7 +59,8 @@ impl<'a> Url<'a> {
         text.split("://").zip(text.split("://").skip(1)).filter_map(move |(before, after)| {
             let scheme = &before[before.trim_end_matches(in_scheme).len()..];
             let rest = after.split(|letter: char| letter.is_whitespace() || letter == '"').next()?;
-            (!scheme.is_empty()).then(|| Self::split(scheme, rest.trim_end_matches(['\'', ',', '>'])))
+            let rest = rest.strip_suffix('>').filter(|rest| !rest.contains('<')).unwrap_or(rest);
+            (!scheme.is_empty()).then(|| Self::split(scheme, rest.trim_end_matches(['\'', ','])))
         })
     }
 

@@ -54,6 +54,7 @@ pub(super) fn read_words(harvest: &mut Harvest, setting: &Setting, text: &str) {
     for word in text.split_whitespace().filter(|word| word.len() >= SHORTEST_STRAY && !word.contains("://")) {
         let word = word.trim_matches(['"', '\'', '`', ',', ';', '(', ')']);
         let is_stray = || looks::is_random(word) && looks::is_secret(setting.meaning, word);
+        // The second word of an SSH public key begins with AAAA.
         if (is_evident(word) || is_stray()) && !looks::is_dummy(word) && !word.starts_with("AAAA") {
             harvest.taint(setting, word);
         }
@@ -152,7 +153,7 @@ fn read_options(harvest: &mut Harvest, setting: &Setting, value: &str) {
     let pairs = pieces.iter().filter_map(|piece| piece.split_once('=')).chain(flags.map(|pair| (pair[0], pair[1])));
     let options: Vec<_> = pairs
         .map(|(name, text)| (name.trim().rsplit(' ').next().unwrap_or(name), text.trim().trim_matches(['"', '\''])))
-        .filter(|(name, text)| !text.starts_with('=') && !name.contains(['=', '/']))
+        .filter(|(name, text)| !text.starts_with('=') && !name.contains(['=', '/', '\\', '[']))
         .collect();
     let neighbours = Neighbours::of(options.iter().copied());
     for (index, &(name, text)) in options.iter().enumerate() {
@@ -161,7 +162,7 @@ fn read_options(harvest: &mut Harvest, setting: &Setting, value: &str) {
             let services = [setting.services, &neighbours.of_credential(name)].concat();
             // A space cut `Authorization=Bearer x` in two.
             let is_cut = index + 1 == options.len() && text.eq_ignore_ascii_case("bearer");
-            let text = if is_cut { value.rsplit(' ').next().unwrap_or(text) } else { text };
+            let text = if is_cut { value.rsplit_once(' ').unwrap_or_default().1 } else { text };
             read_plain(harvest, &Setting { beside: name, meaning, services: &services, ..*setting }, text);
         }
     }

@@ -26,6 +26,8 @@ fn each_reading_is_tainted_and_the_usual_one_first() {
         ("PASSWORD=${GIVEN:-fake-plum-4417}", &["fake-plum-4417"]),
         ("SECRET=\"fake-plum-4417\nfake-pear-5528\"\nMODE=on", &["fake-plum-4417\nfake-pear-5528"]),
         ("TOKEN=\"fake-plum-4417\nSECRET=fake-pear-5528\nMODE=on\"", &["fake-plum-4417", "fake-pear-5528"]),
+        ("PASSWORD=пароль-секрет", &["пароль-секрет"]),
+        ("PASSWORD='change the world'", &["change the world"]),
         ("API_KEY fake-plum-4417", &["fake-plum-4417"]),
         ("CONFIG={\"password\": \"fake-plum-4417\", \"mode\": \"fast-2024\"}", &["fake-plum-4417"]),
         ("JAVA_OPTS=-Xmx512m -Ddb.password=fake-plum-4417", &["fake-plum-4417"]),
