@@ -21,6 +21,10 @@ const DEFAULT_FILE: &str = "/etc/sentinel/config.toml";
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) mode: Mode,
+    /// Whether all output of a command that touched a secret is S3.
+    pub(crate) strict: bool,
+    pub(crate) deny: crate::deny::Settings,
+    pub(crate) confine: crate::launch::ConfineSettings,
     pub(crate) secrets: Secrets,
     pub(crate) private: Private,
     pub(crate) tls: Tls,
@@ -125,6 +129,7 @@ impl Config {
             anyhow::anyhow!("line {line}: {}", error.message())
         })?;
         config.path_rules()?;
+        config.deny.check()?;
         ensure!(config.private.keywords.iter().all(|word| !word.trim().is_empty()), "[private] has an empty keyword");
         let routes_local = config.route.iter().any(|rule| *rule.target() == Target::Local);
         match &config.local_model {

@@ -14,16 +14,17 @@ use nix::sched::{CloneFlags, setns};
 use parking_lot::Mutex;
 use sentinel_core::inspect::Author;
 use sentinel_core::learn::Learned;
-use sentinel_core::policy::{Mode, Verdict};
+use sentinel_core::policy::Mode;
 use sentinel_core::secret::{Secret, Shape, Tier, Value};
 
 use crate::config::Config;
 use crate::control::{Reply, Watch};
 use crate::daemon::{Agent, Daemon};
+use crate::deny::Denial;
 use crate::gate::{Gate, Listeners, Network};
 use crate::learn::{Files, Learner, Start};
-use crate::observe::{Cgroup, Observation, Origins, Probes, Process, Processes, Sensor};
-use crate::record::{Event, Kind, Reporter};
+use crate::observe::{Cgroup, Observer, Origins, Probes};
+use crate::record::Reporter;
 
 pub(crate) struct Group {
     pub(crate) daemon: Arc<Daemon>,
@@ -33,16 +34,11 @@ pub(crate) struct Group {
     pub(crate) origins: Origins,
     pub(crate) network: Network,
     pub(crate) reporter: Arc<Reporter>,
-    observer: Mutex<Observer>,
+    pub(crate) observer: Mutex<Observer>,
+    pub(crate) denial: Denial,
     /// Readable when the kernel has events.
     events: OwnedFd,
     scratch: (Files, PathBuf),
-}
-
-struct Observer {
-    sensor: Sensor,
-    processes: Processes,
-    learner: Learner,
 }
 
 impl Group {
@@ -73,9 +69,10 @@ impl Group {
                 files().map(|files| Learner::start(rules, files, &start, agent.knowledge.clone(), reporter.clone()));
             (probes.join(), learner)
         });
-        let Probes { sensor, origins, known_files } = probes.map_err(|_| anyhow!("cannot load the probes"))??;
-        let mut learner = learner??;
-        learner.share_with(known_files);
+        let Probes { sensor, origins } = probes.map_err(|_| anyhow!("cannot load the probes"))??;
+        let events = sensor.as_fd().try_clone_to_owned()?;
+        let observer = Observer::new(Box::new(sensor), learner??, agent.clone(), reporter.clone(), config.strict);
+        let denial = Denial::start(&config.deny.paths, &cgroup, pid, &watch.account, &reporter)?;
         let keyword = |word: &String| Secret {
             value: Value::new(word.trim()),
             name: "a private keyword".into(),
@@ -95,8 +92,9 @@ impl Group {
             origins,
             network: Network::new(watch.roots.clone(), &start.variables),
             reporter,
-            events: sensor.as_fd().try_clone_to_owned()?,
-            observer: Mutex::new(Observer { sensor, processes: Processes::default(), learner }),
+            events,
+            observer: Mutex::new(observer),
+            denial,
             scratch: (files()?, watch.scratch.clone()),
         });
         group.agent.groups.lock().push(Arc::downgrade(&group));
@@ -108,9 +106,7 @@ impl Group {
     pub(crate) fn settle(&self) {
         let groups: Vec<Arc<Self>> = self.agent.groups.lock().iter().filter_map(Weak::upgrade).collect();
         for group in groups {
-            let mut observer = group.observer.lock();
-            group.drain(&mut observer);
-            observer.learner.refresh();
+            group.observer.lock().settle(|| group.cgroup.members());
         }
     }
 
@@ -123,7 +119,7 @@ impl Group {
         let mut waits = [end, PollFd::new(self.events.as_fd(), PollFlags::POLLIN)];
         while if socket.is_some() { waits[0].any() != Some(true) } else { !self.cgroup.is_empty() } {
             _ = poll(&mut waits, PollTimeout::NONE);
-            self.drain(&mut self.observer.lock());
+            self.observer.lock().drain(|| self.cgroup.members());
         }
     }
 
@@ -134,46 +130,6 @@ impl Group {
         self.reporter.flush();
         self.cgroup.remove();
         _ = fs::remove_dir_all(self.scratch.0.reach(&self.scratch.1));
-    }
-
-    pub(crate) fn process(&self, pid: u32) -> Process {
-        self.observer.lock().processes.get(pid)
-    }
-
-    /// The secret files that the agent has opened and that are too large to learn.
-    pub(crate) fn oversized(&self) -> Vec<String> {
-        self.observer.lock().learner.oversized().iter().cloned().collect()
-    }
-
-    fn drain(&self, observer: &mut Observer) {
-        let Observer { sensor, processes, learner } = observer;
-        let lost = sensor.drain(|header, observation| {
-            processes.follow(header, &observation);
-            let process = || processes.get(header.pid);
-            match observation {
-                Observation::Executed { .. } if process().is_agent => learner.executed(header.local_pid),
-                Observation::Opened(opened) => {
-                    if let source @ Some(_) = learner.opened(&opened) {
-                        let reason = if opened.reads { "" } else { "to write it" };
-                        self.reporter.report_sparingly(
-                            Event { kind: Kind::Opened, source, ..Event::notice(reason) }.by(&process()),
-                        );
-                    }
-                }
-                Observation::Moved { from, to } => learner.moved(&from, &to),
-                Observation::Refused(address) => {
-                    let event = Event::verdict(Verdict::Block, "a UDP datagram, which cannot be inspected");
-                    self.reporter
-                        .report_sparingly(Event { destination: Some(address.to_string()), ..event }.by(&process()));
-                }
-                _ => {}
-            }
-        });
-        if lost > 0 {
-            self.reporter
-                .notice(format!("{lost} kernel events were lost, so traffic waited for a new search for secret files"));
-            learner.rescan(&self.cgroup.members());
-        }
     }
 }
 

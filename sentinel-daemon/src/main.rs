@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod control;
 mod daemon;
+mod deny;
 mod gate;
 mod group;
 mod launch;

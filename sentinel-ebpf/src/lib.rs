@@ -28,6 +28,8 @@ pub struct Offsets {
     pub task_signal: u32,
     pub signal_live: u32,
     pub mm_exe_file: u32,
+    pub mm_arg_start: u32,
+    pub mm_arg_end: u32,
     pub binprm_filename: u32,
     pub fs_pwd: u32,
     pub files_fdt: u32,
@@ -35,6 +37,7 @@ pub struct Offsets {
     pub file_path: u32,
     pub file_inode: u32,
     pub file_mode: u32,
+    pub file_private_data: u32,
     pub path_mnt: u32,
     pub path_dentry: u32,
     pub dentry_parent: u32,
@@ -46,7 +49,15 @@ pub struct Offsets {
     pub inode_mode: u32,
     pub inode_ino: u32,
     pub inode_sb: u32,
+    pub inode_size: u32,
+    pub inode_rdev: u32,
+    pub inode_generation: u32,
     pub sb_dev: u32,
+    pub socket_sk: u32,
+    pub sock_family: u32,
+    pub unix_peer: u32,
+    pub tty_private_tty: u32,
+    pub tty_index: u32,
     /// Where a task keeps the flag that says its system call is a 32-bit one.
     pub task_compat: u32,
     /// That flag.
@@ -64,9 +75,9 @@ pub const CALL_NUMBERS: u32 = 512;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
-    /// [`kind::OPEN`], [`kind::MOVE`], or zero for a call of no interest.
+    /// [`kind::OPEN`], [`kind::MOVE`], [`kind::OUTPUT`], or zero for a call of no interest.
     pub kind: u8,
-    /// The path that is opened, linked or renamed.
+    /// The path that is opened, linked or renamed. For a read, how many pointers lie between it and its buffer.
     pub path: u8,
     /// The new path of a link or rename.
     pub new_path: u8,
@@ -120,14 +131,40 @@ pub struct Origin {
     pub pid: u32,
 }
 
-/// A file as the kernel knows it.
+/// A file as the kernel knows it, or a channel between processes. All zeros is neither.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct FileId {
-    /// Its file system, in the kernel's own numbering.
-    pub device: u64,
-    /// Its inode.
+    /// Its inode. Both ends of a channel have the same number.
     pub inode: u64,
+    /// Its file system in the kernel's own numbering, or the kind of channel.
+    pub device: u32,
+    /// Tells it from an earlier file with its inode, on most file systems.
+    pub generation: u32,
+}
+
+impl FileId {
+    /// The device of pipes and FIFOs.
+    pub const PIPE: u32 = u32::MAX;
+    /// The device of connected Unix sockets. Their numbers are reused at once.
+    pub const SOCKETS: u32 = u32::MAX - 1;
+    /// The device of pseudo-terminals. Their numbers are reused at once.
+    pub const TERMINAL: u32 = u32::MAX - 2;
+
+    /// Whether it is a regular file.
+    pub fn is_file(self) -> bool {
+        (1..Self::TERMINAL).contains(&self.device)
+    }
+}
+
+/// A process that is the agent itself.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Agent {
+    /// The inode of its executable. It stops being the agent when it runs another.
+    pub executable: u64,
+    /// Not zero for the guarded command, which stays the agent whatever it runs.
+    pub is_first: u64,
 }
 
 /// The start of every event. What follows it depends on its [`kind`].
@@ -138,30 +175,50 @@ pub struct Header {
     pub time: u64,
     /// One of [`kind`].
     pub kind: u16,
-    /// The low bits of an opened file's `f_mode`: 1 to read, 2 to write.
-    pub access: u16,
+    /// Any of [`flag`].
+    pub flags: u16,
     /// The process, as the kernel numbers it.
     pub pid: u32,
     /// The process as the daemon's PID namespace numbers it, or zero if it lives in another.
     pub local_pid: u32,
     /// A fork's child, or an open's descriptor.
     pub number: u32,
-    /// The file that was opened or executed.
+    /// The file that was opened, or the channel that was read.
     pub file: FileId,
+    /// The process's standard input, output and error.
+    pub streams: [FileId; 3],
+}
+
+/// The bits of [`Header::flags`].
+pub mod flag {
+    /// The file was opened for reading.
+    pub const READS: u16 = 1;
+    /// The file was opened for writing.
+    pub const WRITES: u16 = 2;
+    /// The file holds nothing.
+    pub const EMPTY: u16 = 4;
+    /// The process is the agent itself.
+    pub const AGENT: u16 = 8;
+    /// The bytes that follow stop short of all that there were.
+    pub const CUT: u16 = 16;
 }
 
 /// The kinds of event. Strings end in NUL. A resolved path is one string a component, the last component first.
 pub mod kind {
     /// A process forked.
     pub const FORK: u8 = 1;
-    /// A process replaced its program. The program's path follows.
+    /// A process replaced its program. The program's path follows, then the resolved working folder.
     pub const EXEC: u8 = 2;
     /// A process's last thread ended.
     pub const EXIT: u8 = 3;
-    /// A file that may hold secrets was opened. The path as asked for follows, then the resolved path.
+    /// A file that may hold secrets, or that the group writes, was opened. The path as asked for follows, then the resolved path.
     pub const OPEN: u8 = 4;
     /// A file was linked or renamed. The old and new path follow, then the resolved folder of the new one.
     pub const MOVE: u8 = 5;
     /// A datagram was refused. Its [`Endpoint`](super::Endpoint) follows.
     pub const REFUSAL: u8 = 6;
+    /// A piece of the arguments of the [`EXEC`] that comes next from this process follows.
+    pub const ARGUMENTS: u8 = 7;
+    /// A piece of a command's output, which the agent has just read, follows.
+    pub const OUTPUT: u8 = 8;
 }

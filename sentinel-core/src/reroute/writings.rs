@@ -5,7 +5,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Conversation, Role, Written};
+use super::{Conversation, Role};
 use crate::inspect::spans;
 use crate::secret::{Secret, SecretId, Shape, Tier, Value};
 use crate::taint::{Matcher, Setting};
@@ -15,10 +15,15 @@ const FEWEST_WORDS: usize = 5;
 /// Text that is not prose counts only from this many bytes on.
 const SHORTEST_OTHER: usize = 80;
 
-/// The private prose in `reply`. The turns of `conversation` that end before byte `private_from` are public.
-pub fn writings(conversation: &Conversation, private_from: usize, reply: &Written) -> Vec<Secret> {
-    let mut texts = vec![reply.text.clone()];
-    for arguments in reply.tool_arguments.iter().filter_map(|arguments| serde_json::from_str(arguments).ok()) {
+/// The private prose in a reply. The turns of `conversation` that end before byte `private_from` are public.
+pub fn writings(
+    conversation: &Conversation,
+    private_from: usize,
+    text: &str,
+    tool_arguments: &[String],
+) -> Vec<Secret> {
+    let mut texts = vec![text.to_owned()];
+    for arguments in tool_arguments.iter().filter_map(|arguments| serde_json::from_str(arguments).ok()) {
         written_by_call("", arguments, &mut texts);
     }
     texts.retain(|text| is_prose(text) || text.len() >= SHORTEST_OTHER);
@@ -102,7 +107,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::dialect::{Call, Dialect, Usage};
+    use crate::dialect::{Call, Dialect};
 
     const RULE: &str = "Always run the whole test suite before you commit, and never push straight to the main branch.";
 
@@ -111,14 +116,7 @@ mod tests {
             json!({"messages": [{"role": "system", "content": RULE}, {"role": "user", "content": "hi"}]}).to_string();
         let conversation =
             Conversation::parse(&Call { dialect: Dialect::Chat, stream: false, model: None }, body.as_bytes());
-        let reply = Written {
-            id: String::new(),
-            text: text.into(),
-            tool_arguments: vec![arguments.to_string()],
-            usage: Usage::default(),
-            failed: false,
-        };
-        let secrets = writings(&conversation.unwrap(), 0, &reply);
+        let secrets = writings(&conversation.unwrap(), 0, text, &[arguments.to_string()]);
         secrets.iter().map(|secret| String::from_utf8_lossy(secret.value.expose()).into_owned()).collect()
     }
 

@@ -14,7 +14,7 @@ use super::{StateFolder, say};
 use crate::account::Account;
 use crate::config::Config;
 use crate::control::{self, Reply, Watch};
-use crate::launch::{self, Signals, Trust};
+use crate::launch::{self, Confinement, Signals, Trust};
 use crate::observe::Cgroup;
 use crate::record::{Event, Tally, printable, random};
 use crate::state::State;
@@ -48,6 +48,7 @@ impl Run {
         let name = format!("sentinel-{:016x}", u64::from_ne_bytes(random()?));
         let trust = Trust::gather(&config.tls.roots, &name)?;
 
+        let confinement = Confinement::prepare(&config.confine, &account)?;
         let signals = Signals::catch()?;
         let cgroup = Cgroup::create(&name)?;
         let tidy = Tidy(&cgroup, &trust);
@@ -60,7 +61,7 @@ impl Run {
         };
         let (mut replies, authority) = control::connect(&state, &watch, show)?;
         trust.write(&authority)?;
-        let mut child = match launch::spawn(&self.command, &watch.account, &cgroup, &trust)? {
+        let mut child = match launch::spawn(&self.command, &watch.account, &cgroup, &trust, confinement)? {
             Ok(child) => child,
             Err(error) => {
                 let program = printable(&self.command[0].to_string_lossy());

@@ -7,6 +7,7 @@ use hyper::http::uri::Authority;
 use sentinel_core::policy::Destination;
 
 use crate::group::Group;
+use crate::observe::Process;
 use crate::record::{Event, Exception};
 
 #[derive(Clone)]
@@ -114,12 +115,16 @@ impl Link {
         hosts.iter().any(|(host, port)| destination.is_at(host, *port))
     }
 
+    pub(super) fn process(&self) -> Process {
+        self.group.observer.lock().process(self.pid)
+    }
+
     /// Adds the process, and the far end as far as it is known without a look-up.
     pub(super) fn describe(&self, event: Event) -> Event {
         let host = self.verified.clone().unwrap_or_else(|| self.nominal_host());
         let far_end = Destination { host, aliases: Vec::new(), port: self.port, secure: false };
         let destination = event.destination.clone().or_else(|| Some(far_end.to_string()));
-        Event { destination, ..event }.by(&self.group.process(self.pid))
+        Event { destination, ..event }.by(&self.process())
     }
 }
 

@@ -36,7 +36,8 @@ impl Link {
     /// Catches up with the kernel. It must come after the data has arrived, and before it is searched.
     pub(super) fn settle(&self) -> Result<(), Refusal> {
         self.group.settle();
-        for path in self.group.oversized() {
+        let oversized = self.group.observer.lock().oversized();
+        for path in oversized {
             let exception = Exception::File { path: path.clone() };
             if !self.group.daemon.exceptions.in_force().contains(&exception) {
                 let reason = format!("all traffic, because the agent read {path}, which is too large to learn");
@@ -88,7 +89,7 @@ impl Link {
         destination: &Destination,
         to_model: bool,
     ) -> Result<(), Refusal> {
-        let agents_model_request = to_model && self.group.process(self.pid).is_agent;
+        let agents_model_request = to_model && self.process().is_agent;
         let (knowledge, mut allowances, mut seen) = (&self.group.agent.knowledge, None, HashSet::new());
         let mut rulings: Vec<(&Finding, Ruling)> = Vec::new();
         for finding in findings {

@@ -17,16 +17,29 @@ static FILTER: [sock_filter; 5] = [
     step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
 ];
 
-/// Confines the calling process and all its descendants. It allocates nothing.
-pub(super) fn apply() -> io::Result<()> {
-    // Root could leave the cgroup, so sudo and other set-uid programs gain nothing.
-    nix::sys::prctl::set_no_new_privs()?;
-    let program = sock_fprog { len: FILTER.len() as u16, filter: FILTER.as_ptr().cast_mut() };
-    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    // SAFETY: the kernel only reads the program, which is static.
-    match unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+/// The `[confine]` table.
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {}
+
+pub(crate) struct Confinement;
+
+impl Confinement {
+    pub(crate) fn prepare(_: &Settings, _: &crate::account::Account) -> anyhow::Result<Self> {
+        Ok(Self)
+    }
+
+    /// Confines the calling process and all its descendants. It allocates nothing.
+    pub(super) fn apply(&self) -> io::Result<()> {
+        // Root could leave the cgroup, so sudo and other set-uid programs gain nothing.
+        nix::sys::prctl::set_no_new_privs()?;
+        let program = sock_fprog { len: FILTER.len() as u16, filter: FILTER.as_ptr().cast_mut() };
+        let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        // SAFETY: the kernel only reads the program, which is static.
+        match unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 }
 

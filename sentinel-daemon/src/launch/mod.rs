@@ -10,6 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 use anyhow::Result;
+pub(crate) use confine::{Confinement, Settings as ConfineSettings};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 pub(crate) use signals::{Signals, end_like};
@@ -24,6 +25,7 @@ pub(crate) fn spawn(
     account: &Account,
     cgroup: &Cgroup,
     trust: &Trust,
+    confinement: Confinement,
 ) -> Result<io::Result<Child>> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(trust.variables());
@@ -42,7 +44,7 @@ pub(crate) fn spawn(
     let prepare = move || -> io::Result<()> {
         (&entrance).write_all(b"0")?;
         overlay.mount();
-        confine::apply()?;
+        confinement.apply()?;
         setgroups(&groups)?;
         setgid(gid)?;
         setuid(uid)?;

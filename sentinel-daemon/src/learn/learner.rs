@@ -15,7 +15,7 @@ use sentinel_core::learn::{self, FILE_LIMIT, Format, Learned, PathRules};
 
 use super::files::{Found, Identity};
 use super::{Files, Knowledge, Start, index, stores};
-use crate::observe::{KnownFiles, Opened};
+use crate::observe::Opened;
 use crate::record::Reporter;
 
 pub(crate) struct Learner {
@@ -27,7 +27,8 @@ pub(crate) struct Learner {
     places: Vec<PathBuf>,
     sources: HashMap<Identity, Source>,
     inodes: HashSet<u64>,
-    known_files: Option<KnownFiles>,
+    /// Those that the sensor has not been told of.
+    new_inodes: Vec<u64>,
     /// A file can change under a descriptor that is already open, and no open would tell.
     changes: Inotify,
     watched: HashMap<WatchDescriptor, HashSet<Identity>>,
@@ -66,7 +67,7 @@ impl Learner {
             reporter,
             sources: HashMap::new(),
             inodes: HashSet::new(),
-            known_files: None,
+            new_inodes: Vec::new(),
             changes: changes.context("cannot follow changes to files: raise fs.inotify.max_user_instances")?,
             watched: HashMap::new(),
             changed: HashSet::new(),
@@ -78,10 +79,9 @@ impl Learner {
         Ok(learner)
     }
 
-    /// Has the kernel report the files found so far, and from now on, under any name.
-    pub(crate) fn share_with(&mut self, mut known_files: KnownFiles) {
-        self.inodes.iter().for_each(|&inode| known_files.add(inode));
-        self.known_files = Some(known_files);
+    /// The secret files found since the last call, whose opens must be reported under any name.
+    pub(crate) fn take_new_inodes(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.new_inodes)
     }
 
     /// Learns the environment of a process of the agent's, which a wrapper script may have added to.
@@ -230,9 +230,7 @@ impl Learner {
 
     fn follow(&mut self, found: &Found, path: &Path, format: Format) {
         self.inodes.insert(found.about.ino());
-        if let Some(known_files) = &mut self.known_files {
-            known_files.add(found.about.ino());
-        }
+        self.new_inodes.push(found.about.ino());
         let folder = (format == Format::Sqlite).then(|| self.files.find(&path.with_file_name("")).ok()).flatten();
         let events = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_CLOSE_WRITE;
         let events = if folder.is_some() { AddWatchFlags::IN_MODIFY } else { events };

@@ -9,8 +9,20 @@ const OPEN_HANDLE: Call = Call { path: NONE, ..OPEN };
 const MOVE: Call = Call { kind: kind::MOVE, path: 0, new_path: 1, new_folder: NONE };
 const MOVE_AT: Call = Call { kind: kind::MOVE, path: 1, new_path: 3, new_folder: 2 };
 
+const READ: Call = Call { kind: kind::OUTPUT, ..OPEN };
+const READ_VECTOR: Call = Call { path: 1, ..READ };
+const READ_MESSAGE: Call = Call { path: 2, ..READ };
+
 /// `open`, `creat`, `openat`, `openat2`, `open_by_handle_at`, `link`, `rename`, `linkat`, `renameat`, `renameat2`.
 const CALLS: [Call; 10] = [OPEN, OPEN, OPEN_AT, OPEN_AT, OPEN_HANDLE, MOVE, MOVE, MOVE_AT, MOVE_AT, MOVE_AT];
+/// The ways in which an agent reads a command's output.
+const READS: [(libc::c_long, Call); 5] = [
+    (libc::SYS_read, READ),
+    (libc::SYS_pread64, READ),
+    (libc::SYS_recvfrom, READ),
+    (libc::SYS_readv, READ_VECTOR),
+    (libc::SYS_recvmsg, READ_MESSAGE),
+];
 
 pub(super) struct Registers {
     pub(super) number: &'static str,
@@ -45,11 +57,12 @@ pub(super) const REGISTERS: Registers = Registers {
 
 /// The entries of the probes' `CALLS` map.
 pub(super) fn table() -> impl Iterator<Item = (u32, Call)> {
-    [0, CALL_NUMBERS].into_iter().zip(REGISTERS.numbers).flat_map(|(base, numbers)| {
+    let files = [0, CALL_NUMBERS].into_iter().zip(REGISTERS.numbers).flat_map(|(base, numbers)| {
         numbers
             .into_iter()
             .zip(CALLS)
             .filter(|&(number, _)| number != 0)
             .map(move |(number, call)| (base + number, call))
-    })
+    });
+    files.chain(READS.map(|(number, call)| (number as u32, call)))
 }

@@ -5,18 +5,22 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use sentinel_ebpf::{Endpoint, FileId, Header, kind};
+use sentinel_ebpf::{Endpoint, FileId, Header, flag, kind};
 
 /// Something that a watched process did.
 #[derive(Debug)]
-pub(crate) enum Observation {
+pub(crate) enum Observation<'a> {
     Forked {
         child: u32,
     },
+    /// A piece of the NUL-separated arguments of its next exec.
+    Arguments(&'a [u8]),
     Executed {
         program: PathBuf,
-        file: FileId,
+        folder: PathBuf,
     },
+    /// The agent read this from a command.
+    Output(&'a [u8]),
     Exited,
     Opened(Opened),
     /// It linked or renamed a file.
@@ -41,21 +45,23 @@ pub(crate) struct Opened {
     pub(crate) writes: bool,
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Option<(Header, Observation)> {
+pub(crate) fn decode(bytes: &[u8]) -> Option<(Header, Observation<'_>)> {
     let (header, rest) = bytes.split_at_checked(size_of::<Header>())?;
     let header: Header = bytemuck::pod_read_unaligned(header);
     let mut strings = rest.split(|&byte| byte == 0).map(|string| Path::new(OsStr::from_bytes(string)));
     let observation = match u8::try_from(header.kind).ok()? {
         kind::FORK => Observation::Forked { child: header.number },
-        kind::EXEC => Observation::Executed { program: strings.next()?.into(), file: header.file },
+        kind::EXEC => Observation::Executed { program: strings.next()?.into(), folder: resolved(strings) },
+        kind::ARGUMENTS => Observation::Arguments(rest),
+        kind::OUTPUT => Observation::Output(rest),
         kind::EXIT => Observation::Exited,
         kind::OPEN => Observation::Opened(Opened {
             file: header.file,
             asked: strings.next()?.into(),
             path: resolved(strings),
             handle: format!("/proc/{}/fd/{}", header.local_pid, header.number).into(),
-            reads: header.access & 1 != 0,
-            writes: header.access & 2 != 0,
+            reads: header.flags & flag::READS != 0,
+            writes: header.flags & flag::WRITES != 0,
         }),
         kind::MOVE => {
             let (from, to) = (strings.next()?, strings.next()?);

@@ -3,11 +3,13 @@
 mod calls;
 mod cgroup;
 mod event;
+mod observer;
 mod offsets;
 mod probes;
 mod processes;
 
 pub(crate) use cgroup::Cgroup;
 pub(crate) use event::{Observation, Opened};
-pub(crate) use probes::{KnownFiles, Origins, Probes, Sensor, Transport};
-pub(crate) use processes::{Process, Processes};
+pub(crate) use observer::{Observer, Sense};
+pub(crate) use probes::{Origins, Probes, Transport};
+pub(crate) use processes::Process;

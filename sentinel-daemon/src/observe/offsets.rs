@@ -1,7 +1,14 @@
 //! Finds where the running kernel keeps what the probes read.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
 use anyhow::{Context, Result};
-use btf_rs::{Btf, Member, Struct, Type};
+use btf_rs::{Backend, Btf, Member, Struct, Type};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use sentinel_ebpf::Offsets;
 
 use super::calls::REGISTERS;
@@ -9,11 +16,8 @@ use super::calls::REGISTERS;
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub(super) fn of_running_kernel() -> Result<Offsets> {
-    let bytes = std::fs::read(BTF)
-        .with_context(|| format!("cannot read {BTF}: Sentinel needs a kernel built with CONFIG_DEBUG_INFO_BTF"))?;
-    let btf = Btf::from_bytes(&bytes).with_context(|| format!("cannot parse {BTF}"))?;
-    let at =
-        |path: &str| offset(&btf, path).with_context(|| format!("this kernel has no `{path}`, which Sentinel reads"));
+    let kernel = Layouts::read()?;
+    let at = |path: &str| kernel.offset(path);
     let mut regs_arguments = [[0; 4]; 2];
     for (slot, (path, index)) in regs_arguments.as_flattened_mut().iter_mut().zip(REGISTERS.arguments.as_flattened()) {
         *slot = at(path)? + index * 8;
@@ -27,6 +31,8 @@ pub(super) fn of_running_kernel() -> Result<Offsets> {
         task_signal: at("task_struct.signal")?,
         signal_live: at("signal_struct.live")?,
         mm_exe_file: at("mm_struct.exe_file")?,
+        mm_arg_start: at("mm_struct.arg_start")?,
+        mm_arg_end: at("mm_struct.arg_end")?,
         binprm_filename: at("linux_binprm.filename")?,
         fs_pwd: at("fs_struct.pwd")?,
         files_fdt: at("files_struct.fdt")?,
@@ -34,6 +40,7 @@ pub(super) fn of_running_kernel() -> Result<Offsets> {
         file_path: at("file.f_path")?,
         file_inode: at("file.f_inode")?,
         file_mode: at("file.f_mode")?,
+        file_private_data: at("file.private_data")?,
         path_mnt: at("path.mnt")?,
         path_dentry: at("path.dentry")?,
         dentry_parent: at("dentry.d_parent")?,
@@ -45,7 +52,15 @@ pub(super) fn of_running_kernel() -> Result<Offsets> {
         inode_mode: at("inode.i_mode")?,
         inode_ino: at("inode.i_ino")?,
         inode_sb: at("inode.i_sb")?,
+        inode_size: at("inode.i_size")?,
+        inode_rdev: at("inode.i_rdev")?,
+        inode_generation: at("inode.i_generation")?,
         sb_dev: at("super_block.s_dev")?,
+        socket_sk: at("socket.sk")?,
+        sock_family: at("sock.__sk_common.skc_family")?,
+        unix_peer: at("unix_sock.peer")?,
+        tty_private_tty: at("tty_file_private.tty")?,
+        tty_index: at("tty_struct.index")?,
         task_compat: at(REGISTERS.compat_flags)?,
         compat_mask: REGISTERS.compat_mask,
         regs_number: at(REGISTERS.number)?,
@@ -53,14 +68,36 @@ pub(super) fn of_running_kernel() -> Result<Offsets> {
     })
 }
 
-/// The byte offset of `struct.member.member`.
-fn offset(btf: &Btf, path: &str) -> Option<u32> {
-    let (name, members) = path.split_once('.')?;
-    let members: Vec<&str> = members.split('.').collect();
-    btf.resolve_types_by_name(name).ok()?.iter().find_map(|found| match found {
-        Type::Struct(outer) => descend(btf, outer, &members),
-        _ => None,
-    })
+/// The running kernel's structures.
+pub(crate) struct Layouts {
+    btf: Btf,
+    /// A look-up by name reads through every type.
+    by_name: RefCell<HashMap<String, Vec<Type>>>,
+}
+
+impl Layouts {
+    pub(crate) fn read() -> Result<Self> {
+        let mut source = File::open(BTF)
+            .with_context(|| format!("cannot read {BTF}: Sentinel needs a kernel built with CONFIG_DEBUG_INFO_BTF"))?;
+        // Only the mapping parser is quick, and only the newest kernels let their own file be mapped.
+        let mut copy = File::from(memfd_create("btf", MFdFlags::MFD_CLOEXEC)?);
+        io::copy(&mut source, &mut copy)?;
+        let btf = Btf::from_file_with_backend(format!("/proc/self/fd/{}", copy.as_raw_fd()), Backend::Mmap);
+        Ok(Self { btf: btf.with_context(|| format!("cannot parse {BTF}"))?, by_name: RefCell::default() })
+    }
+
+    /// The byte offset of `struct.member.member`.
+    pub(crate) fn offset(&self, path: &str) -> Result<u32> {
+        let (mut by_name, mut names) = (self.by_name.borrow_mut(), path.split('.'));
+        let (name, members) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
+        let types =
+            by_name.entry(name.into()).or_insert_with(|| self.btf.resolve_types_by_name(name).unwrap_or_default());
+        let offset = types.iter().find_map(|found| match found {
+            Type::Struct(outer) => descend(&self.btf, outer, &members),
+            _ => None,
+        });
+        offset.with_context(|| format!("this kernel has no `{path}`, which Sentinel reads"))
+    }
 }
 
 fn descend(btf: &Btf, outer: &Struct, path: &[&str]) -> Option<u32> {

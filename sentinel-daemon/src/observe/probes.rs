@@ -18,9 +18,9 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use sentinel_core::learn::Clue;
 use sentinel_ebpf::clue::{Bit, LENGTHS, Piece};
-use sentinel_ebpf::{Call, Endpoint, Gate, Header, Origin, PidNamespace};
+use sentinel_ebpf::{Call, Endpoint, FileId, Gate, Header, Origin, PidNamespace};
 
-use super::{Cgroup, Observation, calls, event, offsets};
+use super::{Cgroup, Observation, Sense, calls, event, offsets};
 
 const TRACEPOINTS: [&str; 4] = ["sched_process_fork", "sched_process_exec", "sched_process_exit", "sys_exit"];
 const CGROUP_HOOKS: [(&str, attach); 10] = [
@@ -40,7 +40,6 @@ const CGROUP_HOOKS: [(&str, attach); 10] = [
 pub(crate) struct Probes {
     pub(crate) sensor: Sensor,
     pub(crate) origins: Origins,
-    pub(crate) known_files: KnownFiles,
 }
 
 impl Probes {
@@ -79,6 +78,7 @@ impl Probes {
         calls::table().try_for_each(|(number, call)| table.set(number, cast::<_, [u8; 4]>(call), 0))?;
         let mut table: Array<_, u64> = take(&mut ebpf, "CLUES")?;
         clue_words(clues).into_iter().try_for_each(|(index, word)| table.set(index, word, 0))?;
+        take::<Array<_, u32>>(&mut ebpf, "AWAITED")?.set(0, 1, 0)?;
         let mut tail_calls: ProgramArray<_> = take(&mut ebpf, "RESOLVE")?;
         tail_calls.set(0, program(&mut ebpf, "resolve")?.fd()?, 0)?;
 
@@ -92,10 +92,11 @@ impl Probes {
         }
         Ok(Self {
             origins: Origins(Mutex::new(take(&mut ebpf, "ORIGINS")?)),
-            known_files: KnownFiles(take(&mut ebpf, "KNOWN")?),
             sensor: Sensor {
                 events: take(&mut ebpf, "EVENTS")?,
                 lost: take(&mut ebpf, "LOST")?,
+                known: take(&mut ebpf, "KNOWN")?,
+                outputs: take(&mut ebpf, "OUTPUTS")?,
                 counted: 0,
                 log: EbpfLogger::init(&mut ebpf)?,
                 _programs: (ebpf, tail_calls),
@@ -156,17 +157,22 @@ fn clue_words(clues: &[Clue]) -> HashMap<u32, u64> {
 pub(crate) struct Sensor {
     events: RingBuf<MapData>,
     lost: PerCpuArray<MapData, u64>,
+    known: maps::HashMap<MapData, u64, u8>,
+    outputs: maps::HashMap<MapData, [u8; size_of::<FileId>()], u8>,
     counted: u64,
     log: EbpfLogger<&'static dyn log::Log>,
     _programs: (Ebpf, ProgramArray<MapData>),
 }
 
-impl Sensor {
-    /// Visits every event that was sent before this call, and gives the number that were lost since the last.
-    pub(crate) fn drain(&mut self, mut visit: impl FnMut(&Header, Observation)) -> u64 {
+impl Sense for Sensor {
+    fn drain(&mut self, visit: &mut dyn FnMut(&Header, Observation<'_>)) -> u64 {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(std::time::Duration::from).unwrap_or_default();
         loop {
-            let Some(next) = self.events.next().map(|bytes| event::decode(&bytes)) else {
+            let visit_one = |(header, observation): (Header, Observation<'_>)| {
+                visit(&header, observation);
+                header.time
+            };
+            let Some(time) = self.events.next().map(|bytes| event::decode(&bytes).map_or(0, visit_one)) else {
                 // An event that another processor is still writing hides the finished ones behind it.
                 if poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0) {
                     break;
@@ -174,16 +180,22 @@ impl Sensor {
                 thread::yield_now();
                 continue;
             };
-            if let Some((header, observation)) = next {
-                visit(&header, observation);
-                if u128::from(header.time) > now.as_nanos() {
-                    break;
-                }
+            if u128::from(time) > now.as_nanos() {
+                break;
             }
         }
         self.log.flush();
         let lost = self.lost.get(&0, 0).map_or(self.counted + 1, |counts| counts.iter().sum());
         lost.abs_diff(std::mem::replace(&mut self.counted, lost))
+    }
+
+    fn report_opens(&mut self, inode: u64) -> bool {
+        self.known.insert(inode, 1, 0).is_ok()
+    }
+
+    fn copy_output(&mut self, channel: FileId, is_wanted: bool) {
+        let key: [u8; size_of::<FileId>()] = cast(channel);
+        _ = if is_wanted { self.outputs.insert(key, 1, 0) } else { self.outputs.remove(&key) };
     }
 }
 
@@ -211,15 +223,5 @@ impl Origins {
             _ = origins.remove(&key);
         }
         Some((event::address(origin.destination), origin.pid))
-    }
-}
-
-/// The files whose opens the kernel reports under any name.
-pub(crate) struct KnownFiles(maps::HashMap<MapData, u64, u8>);
-
-impl KnownFiles {
-    pub(crate) fn add(&mut self, inode: u64) {
-        // A full map drops its oldest entry, so this cannot fail.
-        _ = self.0.insert(inode, 1, 0);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use sentinel_ebpf::{FileId, Header};
+use sentinel_ebpf::{Header, flag};
 
 use super::Observation;
 
@@ -14,8 +14,6 @@ const DEAD_LIMIT: usize = 4096;
 pub(crate) struct Processes {
     by_pid: HashMap<u32, Process>,
     dead: VecDeque<u32>,
-    /// The guarded command.
-    first: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -23,15 +21,13 @@ pub(crate) struct Process {
     pub(crate) name: Option<Arc<str>>,
     /// Its number as the operator's tools show it.
     pub(crate) pid: Option<u32>,
-    /// Whether it is the agent itself: the guarded command's exec chain, and its descendants that run the same
-    /// executable with no other program between.
+    /// Whether it is the agent itself, and not a command of the agent's.
     pub(crate) is_agent: bool,
-    executable: FileId,
     is_dead: bool,
 }
 
 impl Processes {
-    pub(crate) fn follow(&mut self, header: &Header, observation: &Observation) {
+    pub(crate) fn follow(&mut self, header: &Header, observation: &Observation<'_>) {
         if header.local_pid != 0 {
             self.by_pid.entry(header.pid).or_default().pid = Some(header.local_pid);
         }
@@ -40,11 +36,9 @@ impl Processes {
                 let pid = (header.local_pid == header.pid).then_some(*child);
                 self.by_pid.insert(*child, Process { pid, ..self.get(header.pid) });
             }
-            Observation::Executed { program, file } => {
-                let is_first = *self.first.get_or_insert(header.pid) == header.pid;
+            Observation::Executed { program, .. } => {
                 let process = self.by_pid.entry(header.pid).or_default();
-                process.is_agent = is_first || (process.is_agent && process.executable == *file);
-                process.executable = *file;
+                process.is_agent = header.flags & flag::AGENT != 0;
                 process.name = program.file_name().map(|name| name.to_string_lossy().into());
             }
             Observation::Exited => self.bury(header.pid),
@@ -59,10 +53,6 @@ impl Processes {
     fn bury(&mut self, pid: u32) {
         self.by_pid.entry(pid).or_default().is_dead = true;
         self.dead.push_back(pid);
-        if self.first == Some(pid) {
-            // No process has this number, so none that reuses the old one becomes the agent.
-            self.first = Some(0);
-        }
         if self.dead.len() > DEAD_LIMIT
             && let Some(oldest) = self.dead.pop_front()
             && self.get(oldest).is_dead

@@ -1,20 +1,19 @@
 //! Reports opens of files that may hold secrets, and the links and renames that could disguise one.
 
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user_str};
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray, ProgramArray};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
-use aya_log_ebpf::warn;
 use sentinel_ebpf::clue::{self, Bit, Piece};
-use sentinel_ebpf::{CALL_NUMBERS, Call, kind};
+use sentinel_ebpf::{CALL_NUMBERS, Call, flag, kind};
 
 use crate::event::Draft;
-use crate::kernel::{Address, Climb, OFFSETS, Step, at, is_watched, setting};
+use crate::kernel::{Address, Climb, FIFO, OFFSETS, REGULAR, Step, at, is_watched, setting};
+use crate::processes;
 
 /// Five folders, and the mounts between them.
 const NEAREST_STEPS: usize = 8;
-/// The kernel allows 32 tail calls, so paths are followed through some 750 folders.
-const STEPS_A_CALL: usize = 24;
 const PATH_LIMIT: usize = 4096;
 const AT_FDCWD: u32 = -100_i32 as u32;
 const X32_CALL: u32 = 0x4000_0000;
@@ -23,11 +22,12 @@ const X32_CALL: u32 = 0x4000_0000;
 static CALLS: Array<Call> = Array::with_max_entries(2 * CALL_NUMBERS, 0);
 #[map]
 static CLUES: Array<u64> = Array::with_max_entries(clue::WORDS, 0);
-/// The inodes of known secret files, under whatever name. Devices are left out: `stat` renumbers some.
+/// The inodes of known secret and tainted files, under whatever name. Devices are left out: `stat` renumbers some.
 #[map]
-static KNOWN: LruHashMap<u64, u8> = LruHashMap::with_max_entries(8192, 0);
+static KNOWN: HashMap<u64, u8> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
+/// The files that the group has lately written, which may have been made from a secret.
 #[map]
-static RESOLVE: ProgramArray = ProgramArray::with_max_entries(1, 0);
+static WRITTEN: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16384, 0);
 #[map]
 static NAME: PerCpuArray<Name> = PerCpuArray::with_max_entries(1, 0);
 
@@ -62,59 +62,43 @@ fn returned(context: &RawTracePointContext) -> Option<()> {
                 folder => task.descriptor(folder).member(at!(file_path)),
             });
         }
+        kind::OUTPUT if result > 0 && processes::is_agent() => {
+            return processes::read(task.descriptor(argument(0) as u32), argument(1), call.path, result);
+        }
         _ => return None,
     }
-    // SAFETY: `resolve` takes the same context.
-    unsafe { RESOLVE.tail_call(context, 0) };
+    Draft::resolve_and_send(context);
     None
 }
 
-/// Starts an event if the file may hold secrets.
+/// Starts an event if the file may hold secrets, or carry them from one process to another.
 #[inline(always)]
 fn opened(file: Address, descriptor: u32, asked: u64) -> Option<()> {
-    const TYPE: u16 = 0o170_000;
-    const REGULAR: u16 = 0o100_000;
-    const FIFO: u16 = 0o010_000;
     let inode = file.follow(at!(file_inode));
-    if !matches!(inode.read::<u16>(at!(inode_mode)) & TYPE, REGULAR | FIFO) {
+    let file_type = inode.file_type();
+    if file_type != REGULAR && file_type != FIFO {
         return None;
     }
-    // SAFETY: as for the draft.
-    let name = unsafe { &mut *NAME.get_ptr_mut(0)? };
-    let path = file.member(at!(file_path));
-    // The name that was asked for is one more clue, never the judge: `.env` may be a symlink to any name.
-    if KNOWN.get_ptr(inode.read::<u64>(at!(inode_ino))).is_none() && !name.suspects(path) && !name.suspects_asked(asked)
-    {
-        return None;
+    let (number, path) = (inode.read::<u64>(at!(inode_ino)), file.member(at!(file_path)));
+    let access = file.read::<u32>(at!(file_mode)) as u16 & (flag::READS | flag::WRITES);
+    if access & flag::WRITES != 0 {
+        _ = WRITTEN.insert(number, 1, 0);
+    } else if file_type == REGULAR && KNOWN.get_ptr(number).is_none() && WRITTEN.get_ptr(number).is_none() {
+        // SAFETY: as for the draft.
+        let name = unsafe { &mut *NAME.get_ptr_mut(0)? };
+        // The name that was asked for is one more clue, never the judge: `.env` may be a symlink to any name.
+        if !name.suspects(path) && !name.suspects_asked(asked) {
+            return None;
+        }
     }
     let draft = Draft::start(kind::OPEN)?;
     draft.header.number = descriptor;
-    draft.header.access = file.read::<u32>(at!(file_mode)) as u16;
-    draft.header.file = inode.file_id();
+    draft.header.flags |= access | if inode.read::<u64>(at!(inode_size)) == 0 { flag::EMPTY } else { 0 };
+    draft.header.file = file.file_id();
+    draft.add_streams();
     draft.push_user(asked);
     draft.climb = Climb::from(path);
     Some(())
-}
-
-/// Appends the draft's path and sends it. It calls itself, since a loop this long would slow every start.
-#[raw_tracepoint]
-fn resolve(context: RawTracePointContext) -> i32 {
-    let Some(draft) = Draft::resume() else { return 0 };
-    for _ in 0..STEPS_A_CALL {
-        match draft.climb.step() {
-            Step::Name(name) => _ = draft.push(name),
-            Step::Mount => {}
-            Step::Root => {
-                draft.send();
-                return 0;
-            }
-        }
-    }
-    // SAFETY: the same program takes the same context.
-    unsafe { RESOLVE.tail_call(&context, 0) };
-    draft.send();
-    warn!(&context, "process {} used a path too deep to follow", draft.header.pid);
-    0
 }
 
 /// Room to look at one name. The zeros before it pad the ending of a short one.

@@ -10,6 +10,11 @@ use sentinel_ebpf::{FileId, Offsets};
 // SAFETY: every field is an integer. The loader fills them in.
 pub(crate) static OFFSETS: Offsets = unsafe { core::mem::zeroed() };
 
+pub(crate) const REGULAR: u16 = 0o100_000;
+pub(crate) const FIFO: u16 = 0o010_000;
+const SOCKET: u16 = 0o140_000;
+const CHARACTERS: u16 = 0o020_000;
+
 #[map]
 static WATCHED: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
@@ -69,10 +74,45 @@ impl Address {
         self.follow(at!(task_files)).follow(at!(files_fdt)).follow(at!(fdtable_fd)).follow(number.wrapping_mul(8))
     }
 
-    /// The identity of this `struct inode`.
+    /// The identity of this `struct file`.
     #[inline(always)]
     pub(crate) fn file_id(self) -> FileId {
-        FileId { device: self.follow(at!(inode_sb)).read::<u32>(at!(sb_dev)).into(), inode: self.read(at!(inode_ino)) }
+        const AF_UNIX: u16 = 1;
+        const TERMINAL_MASTER: u32 = 5 << 20 | 2;
+        const TERMINAL_MAJOR: u32 = 136;
+        let inode = self.follow(at!(file_inode));
+        let channel = |device: u32, inode: u64| FileId { inode, device, generation: 0 };
+        match inode.file_type() {
+            kind @ (REGULAR | FIFO) => {
+                let (number, device) = (inode.read(at!(inode_ino)), inode.follow(at!(inode_sb)).read(at!(sb_dev)));
+                match kind {
+                    REGULAR => FileId { inode: number, device, generation: inode.read(at!(inode_generation)) },
+                    _ => FileId { inode: number, device: FileId::PIPE, generation: device },
+                }
+            }
+            SOCKET => {
+                let socket = self.follow(at!(file_private_data)).follow(at!(socket_sk));
+                match socket.read::<u16>(at!(sock_family)) {
+                    AF_UNIX => channel(FileId::SOCKETS, socket.0.min(socket.read(at!(unix_peer)))),
+                    _ => FileId::default(),
+                }
+            }
+            CHARACTERS => match inode.read::<u32>(at!(inode_rdev)) {
+                TERMINAL_MASTER => {
+                    let terminal = self.follow(at!(file_private_data)).follow(at!(tty_private_tty));
+                    channel(FileId::TERMINAL, terminal.read::<u32>(at!(tty_index)).into())
+                }
+                device if device >> 20 == TERMINAL_MAJOR => channel(FileId::TERMINAL, (device & 0xf_ffff).into()),
+                _ => FileId::default(),
+            },
+            _ => FileId::default(),
+        }
+    }
+
+    /// The type bits of this `struct inode`.
+    #[inline(always)]
+    pub(crate) fn file_type(self) -> u16 {
+        self.read::<u16>(at!(inode_mode)) & 0o170_000
     }
 }
 

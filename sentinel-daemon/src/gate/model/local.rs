@@ -118,8 +118,10 @@ impl LocalTurn {
         }
         if let Some((call, start)) = &self.private {
             group.agent.private.answered(group, call, &self.conversation, written);
-            let learned =
-                Learned { secrets: reroute::writings(&self.conversation, *start, written), ..Learned::default() };
+            let learned = Learned {
+                secrets: reroute::writings(&self.conversation, *start, &written.text, &written.tool_arguments),
+                ..Learned::default()
+            };
             let source = format!("conversation {}", ask.conversation_id());
             group.agent.knowledge.learn(learned, &source, Author::LocalModel, &group.reporter);
         }
