@@ -1,0 +1,114 @@
+//! `cargo xtask ebpf`: builds the kernel programs, whose object is committed so that users need only stable Rust.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::install;
+use crate::shell::{Run, cargo, path_with, target, workspace};
+
+const OBJECT: &str = "sentinel-ebpf/probes.o";
+const BUILD: &str = "--locked --package sentinel-ebpf --bin probes --features kernel --profile ebpf \
+                     --target bpfel-unknown-none -Zbuild-std=core";
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+/// Replaces the committed object.
+pub(crate) fn rebuild() -> Result<()> {
+    let object = Toolchain::install()?.build()?;
+    fs::write(OBJECT, &object)?;
+    println!("Wrote {OBJECT} ({} bytes)", object.len());
+    Ok(())
+}
+
+/// Fails if the committed object is not what the source builds, or if clippy objects to the source.
+pub(crate) fn check() -> Result<()> {
+    let toolchain = Toolchain::install()?;
+    ensure!(toolchain.build()? == fs::read(OBJECT)?, "{OBJECT} is stale: run `cargo xtask ebpf` and commit it");
+    toolchain.cargo("clippy").args(["--", "-D", "warnings"]).run()?;
+    println!("{OBJECT} is up to date");
+    Ok(())
+}
+
+/// What building for the BPF target needs beside stable Rust.
+struct Toolchain {
+    linker: PathBuf,
+    /// The standard library's source, from which `core` is built.
+    library: PathBuf,
+    cargo_home: PathBuf,
+}
+
+impl Toolchain {
+    fn install() -> Result<Self> {
+        let home = env::home_dir().context("no home folder")?;
+        let cache = home.join(".cache/sentinel-dev");
+        Ok(Self {
+            linker: linker(&cache.join("bpf-linker"))?,
+            library: library(&cache.join("rust-src"))?,
+            cargo_home: env::var_os("CARGO_HOME").map_or_else(|| home.join(".cargo"), PathBuf::from),
+        })
+    }
+
+    fn build(&self) -> Result<Vec<u8>> {
+        self.cargo("build").run()?;
+        let object = fs::read(target().join("bpfel-unknown-none/ebpf/probes"))?;
+        for folder in self.local_folders() {
+            let path = format!("{}/", folder.display());
+            let holds_path = object.windows(path.len()).any(|bytes| bytes == path.as_bytes());
+            ensure!(!holds_path, "the object holds the path {path}, so it would differ between machines");
+        }
+        Ok(object)
+    }
+
+    fn cargo(&self, action: &str) -> Command {
+        let mut flags = vec![r#"--cfg=bpf_target_arch="x86_64""#.to_owned(), "-Cdebuginfo=0".to_owned()];
+        flags.push(format!("-Clinker={}", self.linker.display()));
+        flags.extend(self.local_folders().map(|folder| format!("--remap-path-prefix={}=", folder.display())));
+        let mut cargo = cargo(&format!("{action} {BUILD}"));
+        cargo.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
+        // aya's build script looks for the linker there.
+        cargo.env("PATH", path_with(self.linker.parent().expect("the linker is in a folder")));
+        cargo
+    }
+
+    fn local_folders(&self) -> [&Path; 3] {
+        [workspace(), &self.cargo_home, &self.library]
+    }
+}
+
+fn linker(root: &Path) -> Result<PathBuf> {
+    let linker = root.join("bin/bpf-linker");
+    if !Command::new(&linker).arg("--version").works() {
+        install::debian(&["llvm-22-dev", "libpolly-22-dev", "libzstd-dev"])?;
+        cargo("install bpf-linker --version 0.13.0 --locked --force --no-default-features --features llvm-22 --root")
+            .arg(root)
+            .env("PATH", path_with(Path::new("/usr/lib/llvm-22/bin")))
+            .run()?;
+    }
+    Ok(linker)
+}
+
+/// Finds or installs the standard library's source: rustup's if it can be had, else conda-forge's in `prefix`.
+fn library(prefix: &Path) -> Result<PathBuf> {
+    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    let (from_rustup, from_conda) = (Path::new(&sysroot).join(LIBRARY), prefix.join(LIBRARY));
+    if from_rustup.exists() {
+        return Ok(from_rustup);
+    }
+    if !from_conda.exists() {
+        if Command::new("rustup").args(["component", "add", "rust-src"]).works() {
+            return Ok(from_rustup);
+        }
+        let rustc = Command::new("rustc").arg("--version").read()?;
+        let version = rustc.split(' ').nth(1).context("rustc gave no version")?;
+        Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])
+            .arg(prefix)
+            .arg(format!("rust-src={version}"))
+            .run()
+            .context("neither rustup nor conda-forge could supply rust-src")?;
+    }
+    Ok(from_conda)
+}

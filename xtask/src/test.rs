@@ -1,0 +1,25 @@
+//! `cargo xtask test`: the Rust tests, then the black-box tests in `tests/`.
+
+use anyhow::Result;
+
+use crate::install;
+use crate::shell::{self, Run, as_root, cargo};
+
+const PROGRAMS: [&str; 9] =
+    ["curl", "gcc", "git", "iproute2", "libc6-dev", "mount", "openssl", "util-linux", "ca-certificates"];
+
+/// Runs every test, or with a `selection` of pytest arguments only those black-box tests.
+pub(crate) fn run(selection: &[&str]) -> Result<()> {
+    install::debian(&PROGRAMS)?;
+    let (python, node) = (install::python()?, install::node()?);
+    let sentinel = shell::sentinel()?;
+    if selection.is_empty() {
+        cargo("test --locked --workspace").run()?;
+    }
+    // `-B` keeps root's files out of the checkout.
+    as_root(&[("SENTINEL", sentinel.as_ref()), ("SENTINEL_TEST_NODE", node.as_ref())], python.join("python"))
+        .args(["-B", "-m", "pytest"])
+        .args(selection)
+        .current_dir("tests")
+        .run()
+}
