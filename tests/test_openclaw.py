@@ -9,12 +9,12 @@ import pytest
 from harness import fakes
 from harness.box import wait_for
 from harness.model import Model
-from harness.world import CLOUD, LOOPBACK
+from harness.world import LOOPBACK, RELAY
 
 PORT = 18789
 PROVIDERS = {
-    "chat": {"api": "openai-completions", "baseUrl": "https://api.openai.com/v1"},
-    "anthropic": {"api": "anthropic-messages", "baseUrl": "https://api.anthropic.com"},
+    "chat": {"api": "openai-completions", "baseUrl": f"https://{RELAY}/v1"},
+    "anthropic": {"api": "anthropic-messages", "baseUrl": f"https://{RELAY}"},
 }
 WORKSPACE = ".openclaw/workspace"
 # OpenClaw masks some secrets itself, but not an opaque value under a neutral name, nor any that is encoded.
@@ -92,4 +92,4 @@ def test_reroute_in_mid_turn(box, dialect):
     assert box.secret in model.requests[-1].results[1]
     assert "42" in model.requests[-1].results[2]
     assert model.key.encode() not in box.world.received(LOOPBACK)
-    box.assert_kept(verdict="reroute", at=[CLOUD])
+    box.assert_kept(verdict="reroute")

@@ -23,7 +23,10 @@ CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 # Addresses reserved for documentation, which the namespace's loopback interface is given.
 STRANGER, STRANGER6, CLOUD, GITHUB, TELEGRAM = "192.0.2.1", "2001:db8::1", "192.0.2.2", "192.0.2.3", "192.0.2.4"
 IMPOSTOR, RESOLVER, LOOPBACK = "192.0.2.5", "192.0.2.53", "127.0.0.1"
+# A provider for OpenClaw, which accepts no reserved address but a loopback one.
+RELAY = "127.0.0.2"
 NAMES = {
+    RELAY: [],
     STRANGER: ["stranger.test", "other.test"],
     STRANGER6: ["six.test"],
     CLOUD: [
@@ -127,6 +130,6 @@ class World:
         return record
 
     def received(self, *addresses):
-        """Every byte that reached these addresses, or by default any address but the loopback one."""
+        """Every byte that reached these addresses, or by default any address but `LOOPBACK`."""
         addresses = addresses or [address for address in list(self.wire) if address != LOOPBACK]
         return b"\n".join(record for address in addresses for record in self.wire[address])
