@@ -12,6 +12,7 @@ use crate::shell::{Run, cargo, path_with, target, workspace};
 const OBJECT: &str = "sentinel-ebpf/probes.o";
 const BUILD: &str = "--locked --package sentinel-ebpf --bin probes --features kernel --profile ebpf \
                      --target bpfel-unknown-none -Zbuild-std=core";
+const LLVM: &str = "/usr/lib/llvm-22/bin";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 /// Replaces the committed object.
@@ -52,7 +53,7 @@ impl Toolchain {
 
     fn build(&self) -> Result<Vec<u8>> {
         self.cargo("build").run()?;
-        let object = fs::read(target().join("bpfel-unknown-none/ebpf/probes"))?;
+        let object = with_plain_symbols(&target().join("bpfel-unknown-none/ebpf/probes"))?;
         for folder in self.local_folders() {
             let path = format!("{}/", folder.display());
             let holds_path = object.windows(path.len()).any(|bytes| bytes == path.as_bytes());
@@ -78,13 +79,24 @@ impl Toolchain {
     }
 }
 
+/// The object with its Rust symbols numbered, since their names hold a hash of where the standard library lies.
+fn with_plain_symbols(built: &Path) -> Result<Vec<u8>> {
+    let tool = |name| Command::new(Path::new(LLVM).join(name));
+    let symbols = tool("llvm-nm").args(["--no-sort", "--just-symbol-name"]).arg(built).read()?;
+    let mangled = symbols.lines().filter(|name| name.starts_with("_R") || name.starts_with("_ZN"));
+    let renames = mangled.enumerate().map(|(number, name)| format!("--redefine-sym={name}=rust_{number}"));
+    let plain = built.with_extension("o");
+    tool("llvm-objcopy").args(renames).args([built, &plain]).run()?;
+    Ok(fs::read(plain)?)
+}
+
 fn linker(root: &Path) -> Result<PathBuf> {
     let linker = root.join("bin/bpf-linker");
     if !Command::new(&linker).arg("--version").works() {
         install::debian(&["llvm-22-dev", "libpolly-22-dev", "libzstd-dev"])?;
         cargo("install bpf-linker --version 0.13.0 --locked --force --no-default-features --features llvm-22 --root")
             .arg(root)
-            .env("PATH", path_with(Path::new("/usr/lib/llvm-22/bin")))
+            .env("PATH", path_with(Path::new(LLVM)))
             .run()?;
     }
     Ok(linker)
