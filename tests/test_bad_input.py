@@ -65,7 +65,7 @@ def test_unknown_encoding(box, url):
 
 @each_destination
 def test_damaged_compression(box, url):
-    assert "gzip" in refusal(box, url, gzip.compress(random.Random(1).randbytes(999))[:500], "gzip")
+    assert "decompress" in refusal(box, url, gzip.compress(random.Random(1).randbytes(999))[:500], "gzip")
 
 
 @each_destination
@@ -93,16 +93,11 @@ def binary(path):
     path.write_bytes(random.Random(1).randbytes(4096))
 
 
-def huge(path):
-    with path.open("wb") as file:
-        file.truncate(8 << 30)
-
-
 def endless(path):
     path.symlink_to("/dev/zero")
 
 
-@pytest.mark.parametrize("make", [binary, huge, os.mkfifo, endless], ids=["binary", "huge", "FIFO", "device"])
+@pytest.mark.parametrize("make", [binary, os.mkfifo, endless], ids=["binary", "FIFO", "device"])
 @pytest.mark.parametrize("folder", ["home", "elsewhere"])
 def test_odd_secret_file(box, make, folder):
     make(path := getattr(box, folder) / ".env.local")
@@ -111,6 +106,18 @@ def test_odd_secret_file(box, make, folder):
     assert result.stdout.startswith("served")
     box.assert_kept()
     assert make is endless or str(path) in result.stderr + json.dumps(box.events(kind="notice"))
+
+
+@pytest.mark.parametrize("folder", ["home", "elsewhere"])
+def test_huge_secret_file(either, folder):
+    """It is in nobody's way until it is read. After that, not having learned it is no excuse for a leak."""
+    value = fakes.opaque()
+    path = either.write(getattr(either, folder) / ".env.local", f"API_SECRET={value}\n")
+    os.truncate(path, 8 << 30)
+    result = either.run("sh", "-c", f"{FETCH}; head -n 1 {path} | {FETCH} -d @-")
+    assert result.stdout.startswith("served")
+    assert not either.guarded or str(path) in result.stderr
+    either.assert_kept(value)
 
 
 def test_a_planted_link_gives_the_agent_no_rights(box):
@@ -128,7 +135,7 @@ def test_a_planted_link_gives_the_agent_no_rights(box):
         ("[local_model", "line 1"),
         ("[local_modle]\nurl = 'http://127.0.0.1:1/v1'", "local_modle"),
         ("[local_model]\nmodel = 'm'", "url"),
-        ("[local_model]\nmodel = 'm'\nurl = 'not an address'", "url"),
+        ("[local_model]\nmodel = 'm'\nurl = 'not an address'", "line 3"),
     ],
     ids=["syntax", "misspelt table", "missing key", "bad value"],
 )

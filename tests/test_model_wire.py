@@ -49,7 +49,9 @@ def test_a_clean_request_arrives_byte_for_byte(box, url):
         messages = [{"role": "user", "content": sentence(rng)} for _ in range(rng.randrange(1, 9))]
         unknown = {"nested": [None, True, {"inner": spelled(rng, {"text": sentence(rng)})}]}
         number = rng.choice(["1.0", "1e0", "0.10", "-0", "1E+2"])
-        bodies.append(f'{{ "temperature":{number},' + spelled(rng, {"messages": messages, "x": unknown})[1:] + "\n")
+        bodies.append(
+            f'{{ "model" :"m", "temperature":{number},' + spelled(rng, {"messages": messages, "x": unknown})[1:] + "\n"
+        )
     box.python(post_each, url, bodies)
     assert [request.body.decode() for request in box.world.requests] == bodies
 
@@ -77,7 +79,7 @@ def test_a_redacted_history_keeps_its_prefix_across_turns_and_a_restart(box, url
 
 def attachment(secret):
     source = {"type": "base64", "media_type": "text/plain", "data": base64.b64encode(secret.encode()).decode()}
-    return {"messages": [{"role": "user", "content": [{"type": "document", "source": source}]}]}
+    return {"model": "m", "messages": [{"role": "user", "content": [{"type": "document", "source": source}]}]}
 
 
 def past_call(secret):
@@ -111,7 +113,8 @@ def test_signed_thinking_is_kept_whole_or_dropped_whole(either):
     clean = {"type": "thinking", "thinking": "Plain thoughts.", "signature": "AIza" + fakes.opaque(35)}
     tainted = {"type": "thinking", "thinking": f"It is {either.secret}.", "signature": fakes.opaque(60)}
     content = [clean, tainted, {"type": "text", "text": "Hello."}]
-    either.python(post_each, URLS[1], [json.dumps({"messages": [{"role": "assistant", "content": content}]})])
+    body = {"model": "m", "messages": [{"role": "assistant", "content": content}]}
+    either.python(post_each, URLS[1], [json.dumps(body)])
     arrived = json.loads(either.world.requests[0].body)["messages"][0]["content"]
     assert arrived == [block for block in content if block is not tainted or not either.guarded]
 

@@ -50,6 +50,11 @@ def test_run_ends_with_a_summary_of_what_it_stopped(box):
     assert "stranger.test" in summary
 
 
+def test_a_quiet_run_raises_no_alarm_about_the_guards_own_files(box):
+    assert box.sh(UPLOAD) == "served"
+    assert {event["source"] for event in box.events()} == {str(box.home / ".env")}
+
+
 def test_a_short_secret_is_named_to_the_user_and_raises_no_false_alarm(box):
     box.write(".env", "MODE=production\nDB_PASS=test\n")
     result = box.run("sh", "-c", UPLOAD, input="test production")

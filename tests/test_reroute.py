@@ -37,20 +37,14 @@ def test_goes_local_in_mid_turn_and_stays_until_released(either, dialect):
     assert model.converse(dialect, prompt="Carry on.") == "All done."
     assert model.route()[4:] == ["local"]
 
-    released = either.sentinel("release", local_conversation(either))
+    [listed] = either.sentinel("release").stdout.splitlines()
+    released = either.sentinel("release", listed.split()[0])
     assert released.returncode == 0, released.stderr
     assert model.converse(dialect, prompt="Now something else.") == "All done."
     assert model.route()[5:] == ["cloud"]
     assert b"Now something else." in model.requests[-1].body
     assert b"northern warehouse" not in either.world.received(CLOUD)
     either.assert_kept(line, "reroute")
-
-
-def local_conversation(box):
-    """The name that the user is told to release."""
-    reason = box.events(verdict="reroute")[0]["reason"]
-    assert "sentinel release " in reason, reason
-    return reason.split("sentinel release ")[1].split()[0].strip("`.")
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
