@@ -1,5 +1,7 @@
 //! Every developer task, as `cargo xtask TASK`.
 
+mod bench;
+mod demo;
 mod ebpf;
 mod install;
 mod lint;
@@ -10,9 +12,11 @@ use anyhow::{Result, bail};
 
 const USAGE: &str = "usage: cargo xtask TASK
 
+  demo                        show a fake secret leaking, and then being stopped
   test [PYTEST ARGUMENT]...   run every test, or only the black-box tests that the arguments select
   lint                        run rustfmt, clippy and ruff
-  ebpf [--check]              rebuild sentinel-ebpf/probes.o, or fail if it is stale";
+  ebpf [--check]              rebuild sentinel-ebpf/probes.o, or fail if it is stale
+  bench [SECTION]...          measure startup, matcher, conversation, stream and bulk";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -20,6 +24,8 @@ fn main() -> Result<()> {
     std::env::set_current_dir(shell::workspace())?;
     match arguments[..] {
         ["test", ref selection @ ..] => test::run(selection),
+        ["demo"] => demo::run(),
+        ["bench", ref sections @ ..] => bench::run(sections),
         ["lint"] => lint::run(),
         ["ebpf"] => ebpf::rebuild(),
         ["ebpf", "--check"] => ebpf::check(),
