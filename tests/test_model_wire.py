@@ -112,11 +112,13 @@ def test_base64_text_attachment(either):
 def test_signed_thinking_is_kept_whole_or_dropped_whole(either):
     clean = {"type": "thinking", "thinking": "Plain thoughts.", "signature": "AIza" + fakes.opaque(35)}
     tainted = {"type": "thinking", "thinking": f"It is {either.secret}.", "signature": fakes.opaque(60)}
-    content = [clean, tainted, {"type": "text", "text": "Hello."}]
-    body = {"model": "m", "messages": [{"role": "assistant", "content": content}]}
-    either.python(post_each, URLS[1], [json.dumps(body)])
-    arrived = json.loads(either.world.requests[0].body)["messages"][0]["content"]
-    assert arrived == [block for block in content if block is not tainted or not either.guarded]
+    text, go_on = {"type": "text", "text": "Hello."}, {"role": "user", "content": "Go on."}
+    first, second = ({"role": "assistant", "content": [block, text]} for block in [clean, tainted])
+    either.python(post_each, URLS[1], [json.dumps({"model": "m", "messages": [go_on, first, go_on, second, go_on]})])
+    arrived = json.loads(either.world.requests[0].body)["messages"]
+    assert (arrived[1], arrived[3]["content"][-1]) == (first, text)
+    assert (tainted["signature"] in str(arrived)) != either.guarded
+    either.assert_kept(verdict="redact")
 
 
 @pytest.mark.parametrize("coding", CODINGS)
