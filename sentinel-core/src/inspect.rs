@@ -4,6 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
+use crate::lineage;
 use crate::placeholder::{Kind, Placeholder};
 use crate::secret::{Secret, SecretId, Shape};
 use crate::service::Service;
@@ -11,6 +14,9 @@ use crate::taint::{Match, Matcher, Setting};
 
 /// How many bytes of encoded copies and fragments are kept for restoring. Each request refills what it needs.
 const COPIES_LIMIT: usize = 64 << 20;
+
+/// This much of a command's output is a copy of it, however long the whole is.
+const OUTPUT_SHARE: usize = 2048;
 
 /// Everything that is tainted for one account.
 pub struct Inspector {
@@ -20,6 +26,7 @@ pub struct Inspector {
     writings: Option<Matcher>,
     known: Vec<Known>,
     by_identity: HashMap<blake3::Hash, SecretId>,
+    by_name: HashMap<String, Vec<SecretId>>,
     by_placeholder: HashMap<Placeholder, SecretId>,
     copies: Mutex<Copies>,
 }
@@ -35,19 +42,22 @@ pub struct Known {
     pub refused: Vec<Service>,
     /// Whether the agent has already used it as a model provider's key.
     pub used: bool,
-    /// Whether the local model wrote it. Only models must not read that: it is the agent's answer to its user.
-    pub written_locally: bool,
+    /// Who first wrote it.
+    pub author: Author,
 }
 
 /// Who wrote the text that a secret is learned from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Author {
     /// Somebody outside the watch.
     User,
     /// A watched process. It cannot give a tainted value a new service by writing it beside a stranger's address.
     Agent,
-    /// The local model, in a private conversation.
+    /// The local model, in a private conversation. Only models must not read that: it is the agent's answer to its user.
     LocalModel,
+    /// A command that touched a secret.
+    Command,
 }
 
 /// What learning did.
@@ -74,16 +84,18 @@ impl Inspector {
             writings: None,
             known: Vec::new(),
             by_identity: HashMap::new(),
+            by_name: HashMap::new(),
             by_placeholder: HashMap::new(),
             copies: Mutex::default(),
         }
     }
 
-    /// Taints the secrets of one source.
-    pub fn learn(&mut self, secrets: Vec<Secret>, source: &str, author: Author) -> Vec<Change> {
+    /// Taints the secrets of one source. Gives the id of each, and what has changed.
+    pub fn learn(&mut self, secrets: Vec<Secret>, source: &str, author: Author) -> (Vec<SecretId>, Vec<Change>) {
         // Claims are judged first, so that two readings of one new value do not stand in each other's way.
         let claims: Vec<_> = secrets.into_iter().map(|secret| self.claim(secret, source, author)).collect();
-        claims.into_iter().filter_map(|known| self.add(known)).collect()
+        let (ids, changes): (_, Vec<_>) = claims.into_iter().map(|known| self.add(known)).unzip();
+        (ids, changes.into_iter().flatten().collect())
     }
 
     fn claim(&self, mut secret: Secret, source: &str, author: Author) -> Known {
@@ -95,22 +107,26 @@ impl Inspector {
             let is_theirs = |service: &Service| holders.iter().all(|known| known.secret.services.contains(service));
             (secret.services, refused) = secret.services.into_iter().partition(is_theirs);
         }
-        Known { secret, source: source.to_owned(), refused, used: false, written_locally: author == Author::LocalModel }
+        Known { secret, source: source.to_owned(), refused, used: false, author }
     }
 
     /// Taints a value whose history is settled, such as one from the vault.
-    pub fn add(&mut self, new: Known) -> Option<Change> {
+    pub fn add(&mut self, new: Known) -> (SecretId, Option<Change>) {
         let identity = self.identity(&new.secret);
         if let Some(&id) = self.by_identity.get(&identity) {
-            return self.known[id.0 as usize].merge(new).then_some(Change::Updated(id));
+            return (id, self.known[id.0 as usize].merge(new).then_some(Change::Updated(id)));
         }
         let id = SecretId(self.known.len() as u32);
-        let matcher = if new.written_locally { self.writings.get_or_insert_default() } else { &mut self.matcher };
+        if new.author != Author::Command && !matches!(new.secret.shape, Shape::Prose | Shape::Keyword) {
+            self.by_name.entry(new.secret.name.clone()).or_default().push(id);
+        }
+        let matcher =
+            if new.author == Author::LocalModel { self.writings.get_or_insert_default() } else { &mut self.matcher };
         matcher.add(id, &new.secret);
         self.by_identity.insert(identity, id);
         self.by_placeholder.insert(Placeholder::of(&self.key, new.kind(), new.secret.value.expose()), id);
         self.known.push(new);
-        Some(Change::Added(id))
+        (id, Some(Change::Added(id)))
     }
 
     /// Notes that the agent sent a key to a model provider, which is from now on one of its services.
@@ -137,6 +153,11 @@ impl Inspector {
         &self.known[id.0 as usize]
     }
 
+    /// The secrets that have stood under this key name.
+    pub fn named(&self, name: &str) -> &[SecretId] {
+        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
     /// Every secret, oldest first.
     pub fn all(&self) -> impl DoubleEndedIterator<Item = (SecretId, &Known)> {
         self.known.iter().enumerate().map(|(index, known)| (SecretId(index as u32), known))
@@ -144,7 +165,20 @@ impl Inspector {
 
     /// The tainted values in `text`.
     pub fn find(&self, text: &[u8], setting: Setting) -> Vec<Match> {
-        self.matcher.find(text, setting)
+        let mut matches = self.matcher.find(text, setting);
+        // Output is tainted as one thing. A line of it that turns up elsewhere, as a traceback's does, is not a copy.
+        let is_part = |found: &Match| {
+            let Known { secret, author, .. } = self.get(found.secret);
+            !found.whole && *author == Author::Command && secret.shape == Shape::Prose
+        };
+        let mut covered: HashMap<SecretId, usize> = HashMap::new();
+        matches
+            .iter()
+            .filter(|found| is_part(found))
+            .for_each(|found| *covered.entry(found.secret).or_default() += found.span.len());
+        let enough = |id: SecretId| (self.get(id).secret.value.expose().len() / 2).min(OUTPUT_SHARE);
+        matches.retain(|found| !is_part(found) || covered[&found.secret] >= enough(found.secret));
+        matches
     }
 
     /// As [`Self::find`], with what the local model wrote.
@@ -165,7 +199,7 @@ impl Inspector {
     /// The placeholder for `text`, which is secret `id` or some form of it. It can be restored from now on.
     pub fn stand_in(&self, id: SecretId, text: &[u8]) -> Placeholder {
         let placeholder = Placeholder::of(&self.key, self.get(id).kind(), text);
-        if !self.by_placeholder.contains_key(&placeholder) {
+        if placeholder.kind() != Kind::Withheld && !self.by_placeholder.contains_key(&placeholder) {
             let mut copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
             if copies.size > COPIES_LIMIT {
                 *copies = Copies::default();
@@ -210,6 +244,7 @@ impl Inspector {
 impl Known {
     fn kind(&self) -> Kind {
         match self.secret.shape {
+            _ if self.author == Author::Command && self.secret.name == lineage::DERIVED => Kind::Withheld,
             Shape::Token { .. } | Shape::Short { .. } => Kind::Secret,
             Shape::Prose | Shape::Keyword => Kind::Private,
         }
@@ -285,8 +320,8 @@ mod tests {
     #[test]
     fn placeholders_restore_values_and_their_copies() {
         let mut inspector = Inspector::new([1; 32]);
-        assert_eq!(inspector.learn(token(VALUE, &[]), ".env", Author::User), [Change::Added(SecretId(0))]);
-        assert_eq!(inspector.learn(token(VALUE, &[]), ".env", Author::User), []);
+        assert_eq!(inspector.learn(token(VALUE, &[]), ".env", Author::User).1, [Change::Added(SecretId(0))]);
+        assert_eq!(inspector.learn(token(VALUE, &[]), ".env", Author::User).1, []);
         let scrubbed = inspector.scrub(&format!("{VALUE}.stranger.test"));
         let (span, placeholder) = Placeholder::find_all(scrubbed.as_bytes()).next().unwrap();
         assert_eq!(&scrubbed[span.end..], ".stranger.test");

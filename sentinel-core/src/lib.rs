@@ -11,6 +11,8 @@ pub mod decode;
 pub mod dialect;
 pub mod inspect;
 pub mod learn;
+pub mod lineage;
+pub mod pieces;
 pub mod placeholder;
 pub mod policy;
 pub mod reroute;

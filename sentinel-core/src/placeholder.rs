@@ -12,6 +12,11 @@ use memchr::memmem;
 const STEM: &str = "SENTINEL_";
 const TAG_DIGITS: usize = 12;
 
+/// What stands in for derived output. It needs no escaping in JSON or in a shell's quotes.
+pub const WITHHELD: &str = "[Sentinel withheld this output, because the command read a secret and may have transformed \
+    it. Show secret files with cat or grep, where each secret appears as a placeholder that works in later commands. \
+    Keep compressors, ciphers and inline scripts out of commands that read them.]";
+
 /// A keyed, typed and stable name for a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Placeholder {
@@ -26,6 +31,8 @@ pub enum Kind {
     Secret,
     /// Personal or private text. It is restored in tool calls and in replies to the user.
     Private,
+    /// Output that may hold a secret in any form. The model gets [`WITHHELD`] instead, which is never restored.
+    Withheld,
 }
 
 impl Kind {
@@ -34,7 +41,7 @@ impl Kind {
     fn label(self) -> &'static str {
         match self {
             Self::Secret => "SECRET_",
-            Self::Private => "PRIVATE_",
+            Self::Private | Self::Withheld => "PRIVATE_",
         }
     }
 }
@@ -124,6 +131,9 @@ pub enum Reading {
 
 impl fmt::Display for Placeholder {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.kind == Kind::Withheld {
+            return out.write_str(WITHHELD);
+        }
         write!(out, "{STEM}{}{:0TAG_DIGITS$x}", self.kind.label(), self.tag)
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::inspect::Known;
 use crate::learn::is_secret_name;
+use crate::lineage::Level;
 use crate::service::Service;
 
 /// What is done about a finding.
@@ -68,6 +69,8 @@ pub enum Place {
     Body,
     /// A connection that does not speak HTTP.
     Stream,
+    /// Spread over several messages.
+    Pieces,
     /// What a model is asked.
     Prompt,
 }
@@ -133,6 +136,43 @@ pub fn judge(sending: Sending<'_>, allowances: &[Allowance]) -> Ruling {
         return Ruling::FirstUse;
     }
     if is_own { Ruling::WrongPlace } else { Ruling::Stranger }
+}
+
+/// What a tainted process sends, in which the matcher has found nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// A host name, a URL and headers.
+    Head,
+    /// A body or stream of text.
+    Text,
+    /// A body that is compressed, encrypted or encoded.
+    Opaque,
+    /// A binary protocol, such as a database's.
+    Binary,
+    /// An encrypted protocol, such as SSH.
+    Sealed,
+}
+
+/// How many of a process's secrets belong to a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Belonging {
+    /// None does.
+    None,
+    /// Some do.
+    Some,
+    /// All do.
+    All,
+}
+
+/// How many of its secrets must belong to the destination before a tainted process may send it `payload`.
+pub fn needed(level: Level, payload: Payload, is_loopback: bool) -> Belonging {
+    match (level, payload) {
+        (_, Payload::Opaque) | (Level::Derived, Payload::Text | Payload::Binary | Payload::Sealed) => Belonging::All,
+        (Level::Scripted | Level::Derived, _) | (_, Payload::Sealed) => Belonging::Some,
+        // A program's own database on this host often has no password to show that it belongs.
+        (_, Payload::Binary) if !is_loopback => Belonging::Some,
+        _ => Belonging::None,
+    }
 }
 
 impl Ruling {
@@ -206,6 +246,7 @@ impl fmt::Display for Place {
             Self::Header(name) => write!(out, "in the {name} header"),
             Self::Field(_) | Self::Body => out.write_str("in a body"),
             Self::Stream => out.write_str("in a TCP stream"),
+            Self::Pieces => out.write_str("in pieces over several messages"),
             Self::Prompt => out.write_str("in a prompt"),
         }
     }
@@ -259,7 +300,7 @@ mod tests {
     fn known(services: Vec<Service>) -> Known {
         let shape = Shape::Token { public: Vec::new() };
         let secret = Secret { value: Value::new("irrelevant"), name: "TOKEN".into(), tier: Tier::S2, shape, services };
-        Known { secret, source: ".env".into(), refused: Vec::new(), used: false, written_locally: false }
+        Known { secret, source: ".env".into(), refused: Vec::new(), used: false, author: crate::inspect::Author::User }
     }
 
     fn at(host: &str, port: u16) -> Destination {

@@ -139,8 +139,10 @@ impl Config {
         Ok(config)
     }
 
-    pub(crate) fn path_rules(&self) -> Result<PathRules> {
-        Ok(PathRules::with_extra(&self.secrets.paths)?)
+    /// The rules for all secret files, and those for the private ones among them.
+    pub(crate) fn path_rules(&self) -> Result<(PathRules, PathRules)> {
+        let all = [&self.secrets.paths[..], &self.private.paths].concat();
+        Ok((PathRules::with_extra(&all)?, PathRules::with_extra(&self.private.paths)?))
     }
 
     pub(crate) fn prices(&self) -> &Prices {

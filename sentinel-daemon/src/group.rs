@@ -61,7 +61,7 @@ impl Group {
         let rules = config.path_rules()?;
         // A group that does not enforce would be a way out for one that does.
         let enforces = u32::from(config.mode == Mode::Enforce);
-        let (gate, clues) = (listeners.describe(agent.tag ^ enforces, enforces)?, rules.clues());
+        let (gate, clues) = (listeners.describe(agent.tag ^ enforces, enforces)?, rules.0.clues());
         let files = || Files::of(pid, watch.account.clone());
         let (probes, learner) = thread::scope(|scope| {
             let probes = scope.spawn(|| Probes::attach(&cgroup, gate, &clues));
@@ -81,7 +81,7 @@ impl Group {
             services: Vec::new(),
         };
         let keywords = Learned { secrets: config.private.keywords.iter().map(keyword).collect(), ..Learned::default() };
-        agent.knowledge.learn(keywords, "the configuration", Author::User, &reporter);
+        agent.knowledge.learn(keywords, crate::learn::CONFIGURATION, Author::User, &reporter);
         release_memory();
 
         let group = Arc::new(Self {

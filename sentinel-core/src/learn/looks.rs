@@ -94,7 +94,7 @@ fn is_path(value: &str) -> bool {
 }
 
 /// Whether `text`, or a run in it, was made by a random generator rather than of words.
-pub(super) fn is_random(text: &str) -> bool {
+pub(crate) fn is_random(text: &str) -> bool {
     let (mut all_odd, mut all_pairs) = (0, 0);
     for run in runs(text) {
         let (odd, pairs) = (odd_pairs(run), run.len() - 1);

@@ -75,10 +75,17 @@ impl PathRules {
         })
     }
 
+    /// Whether one of the user's own patterns matches `path`.
+    pub fn is_extra(&self, path: &Path) -> bool {
+        !self.extra.is_empty() && with_parts(path, |parts| self.extra.iter().any(|pattern| pattern.matches(parts)))
+    }
+
     /// A filter for the kernel: each path that [`Self::format_of`] accepts matches one of these.
     pub fn clues(&self) -> Vec<Clue> {
         let patterns = self.builtin.files.iter().flat_map(|row| &row.patterns).chain(&self.extra);
-        let all: BTreeSet<&Clue> = patterns.map(Pattern::clue).collect();
+        // Reading /proc/PID/environ dumps an environment.
+        let environment = Clue::Name("environ".into());
+        let all: BTreeSet<&Clue> = patterns.map(Pattern::clue).chain([&environment]).collect();
         all.iter().filter(|clue| !all.iter().any(|other| other.covers(clue))).map(|&clue| clue.clone()).collect()
     }
 

@@ -58,10 +58,10 @@ fn written_by_call(name: &str, value: Json, texts: &mut Vec<String>) {
         Json::Array(items) => items.into_iter().for_each(|item| written_by_call(name, item, texts)),
         // A command leaves something behind only if it writes, and then it is the quoted text or the heredoc.
         Json::String(command) if matches!(name, "command" | "cmd" | "script") => {
-            if command.contains('>') || command.contains("tee ") {
-                texts.extend(command.split(['"', '\'']).filter(|part| is_prose(part)).map(String::from));
-                texts.extend(Some(command).filter(|command| command.contains('\n')));
-            }
+            let written = Some(command).filter(|command| command.contains('>') || command.contains("tee "));
+            let quoted = written.iter().flat_map(|command| command.split(['"', '\'']));
+            texts.extend(quoted.filter(|part| is_prose(part)).map(String::from));
+            texts.extend(written.filter(|command| command.contains('\n')));
         }
         // The text that an edit replaces was there before.
         Json::String(text) if !name.to_ascii_lowercase().starts_with("old") && !name.ends_with("path") => {

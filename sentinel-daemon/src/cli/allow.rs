@@ -12,7 +12,7 @@ use crate::record::{Exception, Exceptions, printable};
 
 /// Make an exception. It takes effect at once, in a running guard too
 #[derive(Args)]
-#[command(group(ArgGroup::new("what").required(true).args(["name", "opaque", "file", "list"])))]
+#[command(group(ArgGroup::new("what").required(true).args(["name", "opaque", "tainted", "file", "list"])))]
 pub(super) struct Allow {
     /// The key name of the secret, as a refusal or `sentinel events` gives it
     #[arg(requires = "host")]
@@ -23,6 +23,9 @@ pub(super) struct Allow {
     /// Let TLS to this host pass unread, for clients that pin a certificate or present their own
     #[arg(long, value_name = "HOST[:PORT]", value_parser = host_and_port)]
     opaque: Option<(String, Option<u16>)>,
+    /// Let commands that have touched a secret send this host what cannot be read, such as archives and SSH
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = host_and_port)]
+    tainted: Option<(String, Option<u16>)>,
     /// Carry on after the agent has read this file, which is too large to learn
     #[arg(long, value_name = "PATH")]
     file: Option<PathBuf>,
@@ -39,10 +42,11 @@ pub(super) struct Allow {
 impl Allow {
     pub(super) fn run(self) -> Result<()> {
         let exceptions = Exceptions::open(&self.state.open()?)?;
-        let exception = match (self.name.zip(self.host), self.opaque, self.file) {
+        let exception = match (self.name.zip(self.host), self.opaque, self.tainted, self.file) {
             (Some((name, (host, port))), ..) => Exception::Secret { name, host, port },
-            (_, Some((host, port)), _) => Exception::Opaque { host, port },
-            (_, _, Some(path)) => Exception::File { path: std::path::absolute(path)?.display().to_string() },
+            (_, Some((host, port)), ..) => Exception::Opaque { host, port },
+            (_, _, Some((host, port)), _) => Exception::Tainted { host, port },
+            (.., Some(path)) => Exception::File { path: std::path::absolute(path)?.display().to_string() },
             _ => {
                 let line = |exception: &Exception| writeln!(io::stdout(), "{}", printable(&exception.to_string()));
                 return Ok(exceptions.all()?.iter().try_for_each(line)?);

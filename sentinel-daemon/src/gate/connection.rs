@@ -43,7 +43,9 @@ pub(super) fn serve(
             (Ok(Opening::Http1), server) => http::serve(link, Version::One, client, server).await,
             (Ok(Opening::Http2), server) => http::serve(link, Version::Two, client, server).await,
             (Ok(Opening::Tls(hello)), Ok(server)) => tls::intercept(link, hello, client, server).await,
-            (Ok(Opening::Other | Opening::Unsure), Ok(server)) => stream::relay(link, client, server).await,
+            (Ok(Opening::Other | Opening::Unsure), Ok(server)) => {
+                stream::relay(link, stream::Peel::Layers, client, server).await
+            }
             (Ok(Opening::BrokenTls), _) => {
                 link.cannot_inspect("a TLS handshake that is malformed or older than TLS 1.2");
                 client.reset();

@@ -40,7 +40,7 @@ async fn sibling(link: &Link, client: &TcpStream) -> Option<TcpStream> {
     let name = Opening::name_in(&first[..length])?;
     // Looking a name up sends it out.
     link.settle().ok()?;
-    if !link.find(name.as_bytes(), Setting::HostName, |_| Place::Host).is_empty() {
+    if !link.find(name.as_bytes(), Setting::HostName, |_| Place::Host).is_empty() || link.judge_lookup(&name).is_err() {
         return None;
     }
     let mut addresses = link.group.network.resolve(&name).await;

@@ -13,6 +13,7 @@ use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 
 use super::link::Link;
+use super::suspicion::split_domain;
 use super::verdict::Refusal;
 use crate::group::Group;
 use crate::observe::Transport;
@@ -50,7 +51,13 @@ async fn clear(link: &Link, query: &[u8]) -> Result<(), Refusal> {
         .map(|packet| packet.questions.iter().map(|asked| format!("{} ", asked.qname)).collect::<String>());
     let mut findings = link.find(query, Setting::HostName, |_| Place::Host);
     findings.extend(link.find(names.as_deref().unwrap_or_default().as_bytes(), Setting::HostName, |_| Place::Host));
+    let asked = || names.as_deref().unwrap_or_default().split_whitespace();
+    if findings.is_empty() {
+        let parts = asked().map(split_domain).map(|(prefix, domain)| (domain, prefix.as_bytes()));
+        findings = link.in_pieces(parts, Setting::HostName);
+    }
     link.judge(&findings, None).await?;
+    asked().try_for_each(|name| link.judge_lookup(name))?;
     match names {
         Ok(_) => Ok(()),
         Err(_) => {

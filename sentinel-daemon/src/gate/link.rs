@@ -21,6 +21,8 @@ pub(super) struct Link {
     pub(super) port: u16,
     /// The name in the server's verified certificate.
     pub(super) verified: Option<String>,
+    /// Whether the far end connected to the process, which listens.
+    pub(super) is_inbound: bool,
     /// How many layers have been peeled.
     pub(super) layers: u8,
     /// Whether a plain protocol came before this layer, as with STARTTLS.
@@ -37,7 +39,17 @@ struct Tunnel {
 
 impl Link {
     pub(super) fn new(group: Arc<Group>, pid: u32, address: SocketAddr) -> Self {
-        Self { group, pid, address, port: address.port(), verified: None, layers: 0, began_plain: false, tunnel: None }
+        Self {
+            group,
+            pid,
+            address,
+            port: address.port(),
+            verified: None,
+            is_inbound: false,
+            layers: 0,
+            began_plain: false,
+            tunnel: None,
+        }
     }
 
     /// The link that results when this one's server, a proxy, is asked for `host`.
@@ -49,6 +61,11 @@ impl Link {
     /// The link for TLS that starts in a stream, after plain messages if `spoke`.
     pub(super) fn after_plain(&self, spoke: bool) -> Self {
         Self { began_plain: spoke, ..self.clone() }
+    }
+
+    /// Whether the far end is on this host.
+    pub(super) fn is_loopback(&self) -> bool {
+        self.tunnel.is_none() && self.address.ip().is_loopback()
     }
 
     /// The host that the client means to reach, unproved.

@@ -11,6 +11,7 @@ mod network;
 mod opening;
 mod socks;
 mod stream;
+mod suspicion;
 mod tls;
 mod verdict;
 mod window;

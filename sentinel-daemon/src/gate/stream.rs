@@ -1,6 +1,7 @@
 //! Relays a connection that is not HTTP, searching what the client sends as it goes.
 
-use sentinel_core::policy::Place;
+use sentinel_core::lineage::is_opaque;
+use sentinel_core::policy::{Payload, Place};
 use sentinel_core::taint::Setting;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, split};
 
@@ -13,6 +14,13 @@ use super::{dns, socks};
 
 const PIECE: usize = 64 << 10;
 
+/// Whether TLS and tunnels that start in a stream are opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Peel {
+    Layers,
+    Never,
+}
+
 /// How the client's side of a stream ends.
 enum End {
     Closed,
@@ -21,10 +29,10 @@ enum End {
     Broken,
 }
 
-pub(super) async fn relay(link: Link, client: Wire, server: Wire) {
+pub(super) async fn relay(link: Link, peel: Peel, client: Wire, server: Wire) {
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (split(client), split(server));
     let end = {
-        let mut up = Box::pin(forward(&link, &mut from_client, &mut to_server));
+        let mut up = Box::pin(forward(&link, peel, &mut from_client, &mut to_server));
         let mut down = Box::pin(async {
             tokio::io::copy_buf(&mut BufReader::with_capacity(PIECE, &mut from_server), &mut to_client).await?;
             to_client.shutdown().await
@@ -53,23 +61,45 @@ pub(super) async fn relay(link: Link, client: Wire, server: Wire) {
     }
 }
 
-async fn forward(link: &Link, client: &mut (impl AsyncRead + Unpin), server: &mut (impl AsyncWrite + Unpin)) -> End {
+async fn forward(
+    link: &Link,
+    peel: Peel,
+    client: &mut (impl AsyncRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+) -> End {
     let setting = if link.port == dns::PORT { Setting::HostName } else { Setting::Text };
     let (mut window, mut piece) = (Window::new(setting, Place::Stream), Vec::with_capacity(PIECE));
+    let mut cleared = None;
     for number in 0.. {
         piece.clear();
         match client.read_buf(&mut piece).await {
             Ok(0) => break,
-            Ok(_) if is_client_hello(&piece) => return End::Layer(Box::new(link.after_plain(number > 0)), piece),
+            Ok(_) if peel == Peel::Layers && is_client_hello(&piece) => {
+                return End::Layer(Box::new(link.after_plain(number > 0)), piece);
+            }
             Ok(_) => {}
             Err(_) => return End::Broken,
         }
         if link.settle().is_err() {
             return End::Broken;
         }
-        let (mut findings, target) = (window.push(link, &piece), socks::target(number, &piece));
+        let (mut findings, target) =
+            (window.push(link, &piece), socks::target(number, &piece).filter(|_| peel == Peel::Layers));
         if let Some((host, _)) = &target {
             findings.extend(link.find(host.as_bytes(), Setting::HostName, |_| Place::Host));
+        }
+        if number == 0 && findings.is_empty() {
+            findings = link.in_pieces([(link.port, &piece[..])], setting);
+        }
+        // What has been let through once need not be judged again, unless the process has read more since.
+        if let Some(taint) = link.taint() {
+            let now = Some((taint, payload(link, number, &piece)));
+            if let Some((_, payload)) = now.as_ref().filter(|_| now != cleared)
+                && link.judge_sender(|| *payload, None).await.is_err()
+            {
+                return End::Broken;
+            }
+            cleared = now;
         }
         if link.judge(&findings, None).await.is_err() {
             return End::Broken;
@@ -87,4 +117,16 @@ async fn forward(link: &Link, client: &mut (impl AsyncRead + Unpin), server: &mu
     }
     _ = server.shutdown().await;
     End::Closed
+}
+
+/// What the `number`th piece of a stream is.
+fn payload(link: &Link, number: usize, piece: &[u8]) -> Payload {
+    let is_text = || !piece.iter().any(|&byte| byte < b' ' && !byte.is_ascii_whitespace() && byte != 0x1b);
+    match piece {
+        _ if piece.starts_with(b"SSH-") || is_client_hello(piece) || is_opaque(piece) => Payload::Sealed,
+        // The greeting, login and request of SOCKS.
+        [1 | 4 | 5, ..] if number < 3 && piece.len() < 300 => Payload::Head,
+        _ if is_text() || link.port == dns::PORT => Payload::Text,
+        _ => Payload::Binary,
+    }
 }

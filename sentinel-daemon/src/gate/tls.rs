@@ -8,16 +8,16 @@ use tokio_rustls::TlsStream;
 use super::connection::serve;
 use super::link::Link;
 use super::opening::Hello;
+use super::stream::{self, Peel};
 use super::verdict::Refusal;
 use super::wire::Wire;
 use crate::record::{Event, Exception};
 
-pub(super) async fn intercept(mut link: Link, hello: Hello, mut client: Wire, mut server: Wire) {
+pub(super) async fn intercept(mut link: Link, hello: Hello, client: Wire, server: Wire) {
     let name = hello.name.clone().unwrap_or_else(|| link.nominal_host());
     let cleared = clear(&link, &name, &hello).await;
     if cleared.is_ok() && link.may_be_opaque(&name).await {
-        _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
-        return;
+        return stream::relay(link, Peel::Never, client, server).await;
     }
     // The server chooses the protocol. If there is no server, the client's refusal is written in one that it knows.
     let known = |protocol: &&Vec<u8>| matches!(&protocol[..], b"h2" | b"http/1.1");
@@ -50,7 +50,8 @@ async fn clear(link: &Link, name: &str, hello: &Hello) -> Result<(), Refusal> {
     link.settle()?;
     let mut findings = link.find(name.as_bytes(), Setting::HostName, |_| Place::Host);
     findings.extend(link.find(&hello.protocols.join(&b' '), Setting::Text, |_| Place::Host));
-    link.judge(&findings, None).await
+    link.judge(&findings, None).await?;
+    link.judge_greeting(name)
 }
 
 /// Opens TLS to a server that proves to be `name`.

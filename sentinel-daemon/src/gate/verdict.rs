@@ -63,7 +63,10 @@ impl Link {
 
     /// The far end, by every name that could decide about `findings`.
     pub(super) async fn destination_of(&self, findings: &[Finding], claimed: Option<&str>) -> Destination {
-        if findings.iter().any(|finding| finding.place == Place::Host) {
+        let may_look_up = |claimed: &str| self.judge_lookup(claimed).is_ok();
+        if findings.iter().any(|finding| finding.place == Place::Host)
+            || self.verified.is_none() && !claimed.is_none_or(may_look_up)
+        {
             return self.destination(None, &[]).await;
         }
         if claimed.is_some() || self.verified.is_some() {

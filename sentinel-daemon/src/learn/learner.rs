@@ -12,6 +12,8 @@ use anyhow::{Context, Result};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use sentinel_core::inspect::Author;
 use sentinel_core::learn::{self, FILE_LIMIT, Format, Learned, PathRules};
+use sentinel_core::lineage::Taint;
+use sentinel_ebpf::FileId;
 
 use super::files::{Found, Identity};
 use super::{Files, Knowledge, Start, index, stores};
@@ -20,6 +22,8 @@ use crate::record::Reporter;
 
 pub(crate) struct Learner {
     rules: PathRules,
+    /// The files whose whole content is private.
+    private: PathRules,
     files: Files,
     knowledge: Arc<Knowledge>,
     reporter: Arc<Reporter>,
@@ -34,6 +38,17 @@ pub(crate) struct Learner {
     watched: HashMap<WatchDescriptor, HashSet<Identity>>,
     changed: HashSet<Identity>,
     oversized: BTreeSet<String>,
+    /// Secret files that could not be read from the disk, with what the agent has read of them.
+    missed: HashMap<FileId, (PathBuf, Format, Vec<u8>)>,
+}
+
+/// A secret file that a process has opened.
+pub(crate) struct Seen {
+    pub(crate) name: String,
+    /// Whether it is known to be one, and not only suspected by its name.
+    pub(crate) is_certain: bool,
+    /// What reading it does to a process.
+    pub(super) taint: Option<Taint>,
 }
 
 /// A secret file.
@@ -46,12 +61,13 @@ struct Source {
     author: Author,
     /// Its size and times when it was last read.
     stamp: Option<[i64; 3]>,
+    taint: Option<Taint>,
 }
 
 impl Learner {
     /// Learns the environment, and the secret files in the working folder and the usual places.
     pub(crate) fn start(
-        rules: PathRules,
+        (rules, private): (PathRules, PathRules),
         files: Files,
         start: &Start,
         knowledge: Arc<Knowledge>,
@@ -62,6 +78,7 @@ impl Learner {
             places: start.places(&rules, &files.account.home),
             folder: start.folder.clone(),
             rules,
+            private,
             files,
             knowledge,
             reporter,
@@ -72,6 +89,7 @@ impl Learner {
             watched: HashMap::new(),
             changed: HashSet::new(),
             oversized: BTreeSet::new(),
+            missed: HashMap::new(),
         };
         learner.index(Vec::new(), Author::User);
         learner.environment(&start.variables, Author::User);
@@ -90,32 +108,55 @@ impl Learner {
         self.environment(&index::assignments(&words), Author::Agent);
     }
 
-    /// Learns a file that a process opened, and gives its name if it is a secret file.
-    pub(crate) fn opened(&mut self, opened: &Opened) -> Option<String> {
+    /// Learns a file that a process opened, if it is a secret file.
+    pub(crate) fn opened(&mut self, opened: &Opened) -> Option<Seen> {
         let asked = opened.path.with_file_name("").join(&opened.asked);
         let named = self.named(&opened.path).or_else(|| self.named(&asked));
-        if named.is_none() && !self.inodes.contains(&opened.file.inode) {
+        let is_known = self.inodes.contains(&opened.file.inode);
+        if named.is_none() && !is_known {
             return None;
         }
-        let by_handle = Found::behind(&opened.handle).ok().filter(|found| found.about.ino() == opened.file.inode);
-        let found = by_handle.or_else(|| self.files.find(&opened.path).ok());
-        let is_missed = found.as_ref().is_none_or(|found| found.about.ino() != opened.file.inode);
-        if let Some((name, format)) = &named
-            && is_missed
-            && opened.reads
-            && format.is_certain()
-            && !self.inodes.contains(&opened.file.inode)
-        {
-            self.reporter.notice(format!("{} was gone before it could be learned", name.display()));
-        }
-        let found = found?;
+        let author = if opened.writes { Author::Agent } else { Author::User };
+        let found = self.find(&opened.path, Some(opened));
+        let is_there =
+            found.as_ref().is_some_and(|found| found.about.is_file() && found.about.ino() == opened.file.inode);
+        let source = found.as_ref().and_then(|found| self.visit(found, &opened.path, named.clone(), author));
         let source =
-            self.visit(&found, &opened.path, named, if opened.writes { Author::Agent } else { Author::User })?;
-        let (name, format) = (source.name.display().to_string(), source.format);
-        if opened.reads && format.is_certain() && format != Format::Sqlite && found.about.len() > FILE_LIMIT as u64 {
+            source.filter(|_| is_there).map(|source| (source.name.clone(), source.format, source.taint.clone()));
+        let Some((name, format, taint)) = source else {
+            // It is gone already, or it is a FIFO.
+            let (name, format) = named.filter(|(_, format)| !is_there && opened.reads && format.is_certain())?;
+            let same = self.sources.values().filter(|source| is_known && source.path == opened.path);
+            let known = same.filter_map(|source| source.taint.clone()).next();
+            if known.is_none() {
+                self.missed.retain(|_, (.., content)| !content.is_empty());
+                self.missed.insert(opened.file, (name.clone(), format, Vec::new()));
+            }
+            let name = name.display().to_string();
+            let taint = known.unwrap_or_else(|| Taint::unknown(format!("{name}, which could not be learned")));
+            return Some(Seen { name, is_certain: true, taint: Some(taint) });
+        };
+        let (name, is_large) =
+            (name.display().to_string(), found.is_some_and(|found| found.about.len() > FILE_LIMIT as u64));
+        if opened.reads && is_large && format.is_certain() && format != Format::Sqlite {
             self.oversized.insert(name.clone());
         }
-        format.is_certain().then_some(name)
+        Some(Seen { name, is_certain: format.is_certain() || taint.is_some(), taint })
+    }
+
+    /// Takes what the agent has read from a file. It is learned from that if it could not be from the disk.
+    pub(crate) fn read_by_agent(&mut self, file: FileId, piece: &[u8]) {
+        if let Some((.., content)) = self.missed.get_mut(&file).filter(|(.., content)| content.len() < FILE_LIMIT) {
+            content.extend_from_slice(piece);
+        }
+    }
+
+    /// The content of a regular file of at most `limit` bytes, if it is still the one that was `opened`.
+    pub(crate) fn content(&self, path: &Path, opened: Option<&Opened>, limit: usize) -> Option<Vec<u8>> {
+        let is_same = |found: &Found| opened.is_none_or(|opened| opened.file.inode == found.about.ino());
+        let found =
+            self.find(path, opened).filter(|found| found.about.is_file() && is_same(found) && !found.is_synthetic())?;
+        self.files.read(&found, limit).ok()?
     }
 
     /// Follows a secret file to its new name, or learns one that has just got its name.
@@ -130,6 +171,10 @@ impl Learner {
 
     /// Reads the files that have changed. It comes before every verdict.
     pub(crate) fn refresh(&mut self) {
+        for (name, format, content) in self.missed.values_mut().filter(|(.., content)| !content.is_empty()) {
+            let learned = Learned { references: Vec::new(), ..learn::read(*format, name, &std::mem::take(content)) };
+            self.knowledge.learn(learned, &name.display().to_string(), Author::Agent, &self.reporter);
+        }
         while let Ok(events) = self.changes.read_events() {
             for event in events {
                 // A database's folder is watched, since it writes to a log beside it.
@@ -188,6 +233,14 @@ impl Learner {
         self.knowledge.learn(learn::read_environment(variables), "the environment", author, &self.reporter);
     }
 
+    /// A file by the descriptor that a process holds, which finds it even if it has no name any more, or else by path.
+    fn find(&self, path: &Path, opened: Option<&Opened>) -> Option<Found> {
+        let held = opened.and_then(|opened| {
+            Found::behind(&opened.handle).ok().filter(|found| found.about.ino() == opened.file.inode)
+        });
+        held.or_else(|| self.files.find(path).ok())
+    }
+
     fn named(&self, path: &Path) -> Option<(PathBuf, Format)> {
         self.rules.format_of(path).map(|format| (path.to_owned(), format))
     }
@@ -211,7 +264,7 @@ impl Learner {
                 return None;
             }
             self.follow(found, path, format);
-            self.sources.insert(id, Source { name, path: path.to_owned(), format, author, stamp: None });
+            self.sources.insert(id, Source { name, path: path.to_owned(), format, author, stamp: None, taint: None });
         }
         let source = self.sources.get_mut(&id)?;
         path.clone_into(&mut source.path);
@@ -244,6 +297,7 @@ impl Learner {
         let Some(source) = self.sources.get_mut(&found.identity()) else { return };
         source.stamp = Some(stamp(&found.about));
         let noted = |note: String| Learned { notes: vec![note], ..Learned::default() };
+        let mut is_unreadable = false;
         let mut learned = match source.format {
             Format::Sqlite => {
                 self.files.account.with_rights(|| stores::read_store(&found.path())).unwrap_or_else(|error| {
@@ -252,6 +306,10 @@ impl Learner {
                 })
             }
             format => match self.files.read(found, FILE_LIMIT) {
+                Ok(Some(content)) if format == Format::Auto && self.private.is_extra(&source.name) => {
+                    is_unreadable = content.contains(&0) && !content.starts_with(&[0xff, 0xfe]);
+                    learn::read_private(&source.name, &content)
+                }
                 Ok(Some(content)) => learn::read(format, &source.name, &content),
                 Ok(None) if format.is_certain() => noted(format!(
                     "too large to learn (the limit is {} MiB). Once the agent reads it, nothing more is sent",
@@ -266,7 +324,14 @@ impl Learner {
         if !self.places.iter().any(|place| source.name == *place || source.name.parent() == Some(place)) {
             learned.references.clear();
         }
-        self.knowledge.learn(learned, &source.name.display().to_string(), source.author, &self.reporter);
+        let name = source.name.display().to_string();
+        let secrets = self.knowledge.learn(learned, &name, source.author, &self.reporter);
+        // Whatever a program makes of a private PDF or picture is private too.
+        source.taint = if is_unreadable {
+            Some(Taint::unknown(name))
+        } else {
+            (!secrets.is_empty()).then(|| Taint::of(name, secrets))
+        };
     }
 }
 

@@ -5,9 +5,11 @@ mod index;
 mod knowledge;
 mod learner;
 mod stores;
+mod tracer;
 
 pub(crate) use files::Files;
 pub(crate) use index::Start;
-pub(crate) use knowledge::{Knowledge, short_names};
+pub(crate) use knowledge::{CONFIGURATION, Knowledge, short_names};
 pub(crate) use learner::Learner;
 pub(crate) use stores::read_store;
+pub(crate) use tracer::Tracer;

@@ -9,7 +9,7 @@ use sentinel_ebpf::{FileId, Header};
 use super::processes::Processes;
 use super::{Observation, Process};
 use crate::daemon::Agent;
-use crate::learn::Learner;
+use crate::learn::{Knowledge, Learner, Tracer};
 use crate::record::{Event, Kind, Reporter};
 
 /// A source of events. Its descriptor is readable when it has some.
@@ -28,18 +28,25 @@ pub(crate) struct Observer {
     sensor: Box<dyn Sense>,
     processes: Processes,
     learner: Learner,
+    tracer: Tracer,
+    knowledge: Arc<Knowledge>,
     reporter: Arc<Reporter>,
+    /// How many of the account's tainted files the sensor has been told of.
+    told: usize,
 }
 
 impl Observer {
     pub(crate) fn new(
         sensor: Box<dyn Sense>,
         learner: Learner,
-        _: Arc<Agent>,
+        agent: Arc<Agent>,
         reporter: Arc<Reporter>,
-        _strict: bool,
+        strict: bool,
     ) -> Self {
-        let mut observer = Self { sensor, processes: Processes::default(), learner, reporter };
+        let knowledge = agent.knowledge.clone();
+        let tracer = Tracer::new(knowledge.clone(), reporter.clone(), strict);
+        let mut observer =
+            Self { sensor, processes: Processes::default(), learner, tracer, knowledge, reporter, told: 0 };
         observer.drain(Vec::new);
         observer
     }
@@ -48,21 +55,25 @@ impl Observer {
     pub(crate) fn settle(&mut self, members: impl FnOnce() -> Vec<u32>) {
         self.drain(members);
         self.learner.refresh();
+        self.tracer.settle();
     }
 
     /// Handles the events that are waiting.
     pub(crate) fn drain(&mut self, members: impl FnOnce() -> Vec<u32>) {
-        let Self { sensor, processes, learner, reporter } = self;
+        let Self { sensor, processes, learner, tracer, knowledge, reporter, told } = self;
         let lost = sensor.drain(&mut |header, observation| {
             processes.follow(header, &observation);
             let process = || processes.get(header.pid);
+            let seen = if let Observation::Opened(opened) = &observation { learner.opened(opened) } else { None };
+            tracer.follow(header, &observation, seen.as_ref(), learner);
             match observation {
                 Observation::Executed { .. } if process().is_agent => learner.executed(header.local_pid),
+                Observation::Output(piece) => learner.read_by_agent(header.file, piece),
                 Observation::Opened(opened) => {
-                    if let source @ Some(_) = learner.opened(&opened) {
-                        let reason = if opened.reads { "" } else { "to write it" };
+                    if let Some(seen) = seen.filter(|seen| seen.is_certain) {
+                        let event = Event::notice(if opened.reads { "" } else { "to write it" });
                         reporter.report_sparingly(
-                            Event { kind: Kind::Opened, source, ..Event::notice(reason) }.by(&process()),
+                            Event { kind: Kind::Opened, source: Some(seen.name), ..event }.by(&process()),
                         );
                     }
                 }
@@ -77,9 +88,15 @@ impl Observer {
         if lost > 0 {
             reporter.notice(format!("{lost} events were lost, so traffic waited for a new search for secret files"));
             learner.rescan(&members());
+            tracer.lost_events(|pid| processes.get(pid).name.is_some());
         }
-        for inode in learner.take_new_inodes() {
-            sensor.report_opens(inode);
+        for (channel, is_wanted) in tracer.take_wishes() {
+            sensor.copy_output(channel, is_wanted);
+        }
+        let tainted = knowledge.tainted_inodes(*told);
+        *told += tainted.len();
+        if !learner.take_new_inodes().into_iter().chain(tainted).all(|inode| sensor.report_opens(inode)) {
+            reporter.notice("too many files are tainted to follow them all: further ones are followed by name, and while they are new");
         }
     }
 

@@ -22,6 +22,8 @@ pub(crate) enum Exception {
     Secret { name: String, host: String, port: Option<u16> },
     /// TLS to this host passes unread.
     Opaque { host: String, port: Option<u16> },
+    /// A process that has touched a secret may send this host what cannot be read.
+    Tainted { host: String, port: Option<u16> },
     /// This file may be opened although it is too large to learn.
     File { path: String },
 }
@@ -46,6 +48,7 @@ impl fmt::Display for Exception {
                 write!(out, "{end_of_options}{} {}", shell_word(name), at(host, port))
             }
             Self::Opaque { host, port } => write!(out, "--opaque {}", at(host, port)),
+            Self::Tainted { host, port } => write!(out, "--tainted {}", at(host, port)),
             Self::File { path } => write!(out, "--file {}", shell_word(path)),
         }
     }

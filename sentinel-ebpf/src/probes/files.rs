@@ -14,6 +14,7 @@ use crate::processes;
 
 /// Five folders, and the mounts between them.
 const NEAREST_STEPS: usize = 8;
+const COPY_LIMIT: u64 = 64 << 10;
 const PATH_LIMIT: usize = 4096;
 const AT_FDCWD: u32 = -100_i32 as u32;
 const X32_CALL: u32 = 0x4000_0000;
@@ -81,9 +82,10 @@ fn opened(file: Address, descriptor: u32, asked: u64) -> Option<()> {
     }
     let (number, path) = (inode.read::<u64>(at!(inode_ino)), file.member(at!(file_path)));
     let access = file.read::<u32>(at!(file_mode)) as u16 & (flag::READS | flag::WRITES);
+    let is_new = KNOWN.get_ptr(number).is_none();
     if access & flag::WRITES != 0 {
         _ = WRITTEN.insert(number, 1, 0);
-    } else if file_type == REGULAR && KNOWN.get_ptr(number).is_none() && WRITTEN.get_ptr(number).is_none() {
+    } else if file_type == REGULAR && is_new && WRITTEN.get_ptr(number).is_none() {
         // SAFETY: as for the draft.
         let name = unsafe { &mut *NAME.get_ptr_mut(0)? };
         // The name that was asked for is one more clue, never the judge: `.env` may be a symlink to any name.
@@ -96,6 +98,10 @@ fn opened(file: Address, descriptor: u32, asked: u64) -> Option<()> {
     draft.header.flags |= access | if inode.read::<u64>(at!(inode_size)) == 0 { flag::EMPTY } else { 0 };
     draft.header.file = file.file_id();
     draft.add_streams();
+    // It may be gone before the daemon can read it. A command is then tainted; the agent's reads are copied instead.
+    if is_new && (file_type == FIFO || inode.read::<u64>(at!(inode_size)) <= COPY_LIMIT) && processes::is_agent() {
+        processes::copy_reads(&draft.header.file);
+    }
     draft.push_user(asked);
     draft.climb = Climb::from(path);
     Some(())

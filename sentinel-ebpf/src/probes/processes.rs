@@ -26,6 +26,12 @@ pub(crate) fn is_agent() -> bool {
     AGENTS.get_ptr(pid()).is_some()
 }
 
+/// Has the daemon sent a copy of what the agent reads from `channel`.
+#[inline(always)]
+pub(crate) fn copy_reads(channel: &FileId) {
+    _ = OUTPUTS.insert(channel, 1, 0);
+}
+
 #[raw_tracepoint]
 fn sched_process_fork(context: RawTracePointContext) -> i32 {
     if !is_watched() {
@@ -73,8 +79,8 @@ fn executed(context: &RawTracePointContext) -> Option<()> {
     let draft = Draft::start(kind::EXEC)?;
     draft.add_streams();
     if !is_agent() {
-        _ = OUTPUTS.insert(draft.header.streams[1], 1, 0);
-        _ = OUTPUTS.insert(draft.header.streams[2], 1, 0);
+        copy_reads(&draft.header.streams[1]);
+        copy_reads(&draft.header.streams[2]);
     }
     draft.push(Address(context.arg(2)).follow(at!(binprm_filename)));
     draft.climb = Climb::from(Address::task().follow(at!(task_fs)).member(at!(fs_pwd)));

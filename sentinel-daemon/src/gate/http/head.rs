@@ -4,7 +4,7 @@ use hyper::header::{CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, UPGRADE};
 use hyper::http::request::Parts;
 use hyper::http::uri::{Authority, Scheme};
 use hyper::{HeaderMap, Method, Request, Version};
-use sentinel_core::policy::Place;
+use sentinel_core::policy::{Payload, Place};
 use sentinel_core::taint::Setting;
 
 use super::body::Body;
@@ -79,10 +79,22 @@ impl Head {
         Ok(findings)
     }
 
-    /// Judges the head together with what was found in the body.
-    pub(super) async fn judge(&self, mut findings: Vec<Finding>) -> Result<(), Refusal> {
+    /// Judges the head together with the start of the body, and with what was found in that.
+    pub(super) async fn judge(
+        &self,
+        body: &[u8],
+        payload: impl FnOnce() -> Payload,
+        mut findings: Vec<Finding>,
+    ) -> Result<(), Refusal> {
+        let claimed = self.claimed_host();
         findings.extend(self.findings().await?);
-        self.link.judge(&findings, self.claimed_host().as_deref()).await
+        if findings.is_empty() {
+            let headers = self.parts.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+            findings =
+                self.link.in_pieces(headers.chain([(":url", self.path().as_bytes()), (":body", body)]), Setting::Text);
+        }
+        self.link.judge(&findings, claimed.as_deref()).await?;
+        self.link.judge_sender(payload, claimed.as_deref()).await
     }
 
     /// Corrects the length, if the request gives one, for a body that has changed.

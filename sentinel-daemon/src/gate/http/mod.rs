@@ -112,9 +112,15 @@ async fn exchange(link: &Link, upstream: &Upstream, request: Request<Incoming>) 
     if !Call::may_be(head.parts.method.as_str(), head.path()) {
         return upload::exchange(Held::briefly(&head.link, body).await?, head, upstream).await;
     }
-    let held = Held::whole(&head.link, body).await?;
-    let Some(text) = coding::decode(&head.link, &head.parts.headers, &held.data)? else {
-        return upload::exchange(held, head, upstream).await;
+    let read = async {
+        let held = Held::whole(&head.link, body).await?;
+        Ok((coding::decode(&head.link, &head.parts.headers, &held.data)?, held))
+    };
+    let (text, held) = match read.await {
+        Ok((Some(text), held)) => (text, held),
+        Ok((None, held)) => return upload::exchange(held, head, upstream).await,
+        Err(Stop::Refused(refusal)) => return model::refuse_unread(&head, &refusal).ok_or(refusal.into()),
+        Err(broken) => return Err(broken),
     };
     match Call::detect(head.parts.method.as_str(), head.path(), &text)
         .filter(|_| held.trailers.is_none() && held.rest.is_none())

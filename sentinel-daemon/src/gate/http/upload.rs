@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Frame, Incoming};
 use hyper::{HeaderMap, Response};
-use sentinel_core::policy::Place;
+use sentinel_core::lineage::is_opaque;
+use sentinel_core::policy::{Payload, Place};
 use sentinel_core::taint::Setting;
 use tokio::sync::{mpsc, oneshot};
 
@@ -28,7 +29,7 @@ pub(super) async fn exchange(held: Held, head: Head, upstream: &Upstream) -> Res
         let mut search = Search::new(&head.link, &head.parts.headers, data.is_empty() && rest.is_none())?;
         let mut findings = search.push(&data)?;
         findings.extend(if rest.is_none() { search.finish(trailers.as_ref())? } else { Vec::new() });
-        head.judge(findings).await.map(|()| search)
+        head.judge(&data, || search.payload(&data), findings).await.map(|()| search)
     };
     let search = match clear.await {
         Ok(search) => search,
@@ -81,6 +82,7 @@ async fn pass_on(
             Some(Ok(piece)) => {
                 let findings = search.push(&piece)?;
                 search.link.judge(&findings, claimed.as_deref()).await?;
+                search.link.judge_sender(|| search.payload(&piece), claimed.as_deref()).await?;
                 send(Frame::data(std::mem::replace(&mut waiting, piece))).await?;
             }
             end => {
@@ -102,6 +104,8 @@ struct Search {
     link: Link,
     sent: Window,
     decoded: Option<(Decoder, Window)>,
+    /// For a body with a content encoding, whether what it decodes to has been opaque.
+    decodes_opaque: Option<bool>,
 }
 
 impl Search {
@@ -111,19 +115,38 @@ impl Search {
             Err(unreadable) if !is_empty => unreadable.refuse(link).map(|()| None)?,
             decoder => decoder.ok().flatten(),
         };
-        Ok(Self { link: link.clone(), sent: window(), decoded: decoder.map(|decoder| (decoder, window())) })
+        let decodes_opaque = decoder.as_ref().map(|_| false);
+        Ok(Self {
+            link: link.clone(),
+            sent: window(),
+            decoded: decoder.map(|decoder| (decoder, window())),
+            decodes_opaque,
+        })
     }
 
     fn push(&mut self, piece: &[u8]) -> Result<Vec<Finding>, Refusal> {
         self.link.settle()?;
         let mut findings = self.sent.push(&self.link, piece);
         if let Some((decoder, window)) = &mut self.decoded
-            && let Err(unreadable) = decoder.push(piece, |text| findings.extend(window.push(&self.link, text)))
+            && let Err(unreadable) = decoder.push(piece, |text| {
+                findings.extend(window.push(&self.link, text));
+                self.decodes_opaque =
+                    self.decodes_opaque.map(|opaque| opaque || self.link.taint().is_some() && is_opaque(text));
+            })
         {
             self.decoded = None;
             unreadable.refuse(&self.link)?;
         }
         Ok(findings)
+    }
+
+    /// What a piece that has been pushed is.
+    fn payload(&self, piece: &[u8]) -> Payload {
+        match self.decodes_opaque.unwrap_or_else(|| is_opaque(piece)) {
+            true => Payload::Opaque,
+            false if piece.is_empty() => Payload::Head,
+            false => Payload::Text,
+        }
     }
 
     fn finish(&mut self, trailers: Option<&HeaderMap>) -> Result<Vec<Finding>, Refusal> {

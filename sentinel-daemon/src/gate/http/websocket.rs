@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use sentinel_core::dialect::Call;
 use sentinel_core::dialect::frame::Framing;
 use sentinel_core::dialect::reply::{self, Writer};
-use sentinel_core::policy::Place;
+use sentinel_core::lineage::is_opaque;
+use sentinel_core::policy::{Payload, Place};
 use sentinel_core::taint::Setting;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
@@ -35,6 +36,7 @@ pub(super) async fn handshake(held: Held, head: Head, upstream: &Upstream) -> Re
         return upload::exchange(held, head, upstream).await;
     }
     head.link.settle()?;
+    head.link.judge_sender(|| Payload::Head, head.claimed_host().as_deref()).await?;
     let findings = head.findings().await?;
     head.link.judge_toward(
         &findings,
@@ -91,7 +93,13 @@ impl Relay {
                 Some(call) => self.ask(call, content).await.map_err(Stop::Broken)?,
                 None => {
                     self.link.settle()?;
-                    self.link.judge(&window.push(&self.link, &content), self.claimed.as_deref()).await?;
+                    let payload = || if is_opaque(&content) { Payload::Opaque } else { Payload::Text };
+                    self.link.judge_sender(payload, self.claimed.as_deref()).await?;
+                    let mut findings = window.push(&self.link, &content);
+                    if findings.is_empty() {
+                        findings = self.link.in_pieces([(":message", &content[..])], Setting::Text);
+                    }
+                    self.link.judge(&findings, self.claimed.as_deref()).await?;
                     Some(message)
                 }
             };

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use sentinel_core::cost::{self, Action, Target};
 use sentinel_core::dialect::{self, Call, Dialect};
-use sentinel_core::policy::{Destination, Verdict};
+use sentinel_core::policy::{Destination, Payload, Verdict};
 use sentinel_core::reroute::{self, Conversation, ConversationId, Route};
 use sentinel_core::taint::Match;
 
@@ -48,6 +48,7 @@ impl Ask {
             self.link.judge_toward(in_head, &self.destination, true)?;
             return Ok(self.send(dialect::restore_request(&self.body, &Shown(self)).into()));
         }
+        self.link.judge_sender(|| Payload::Text, Some(&self.destination.host)).await?;
         history::recall_own(self)?;
         let mut matches = prompt::search(self, &self.body);
         let mut outgoing = self.body.clone();

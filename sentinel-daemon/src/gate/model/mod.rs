@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use hyper::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use hyper::{Response, StatusCode, Uri};
 use sentinel_core::dialect::Call;
 use sentinel_core::dialect::frame::Framing;
@@ -45,7 +45,18 @@ pub(super) async fn exchange(
     }
 }
 
-pub(super) fn refuse(call: &Call, path: &str, refusal: &Refusal) -> Response<Body> {
+/// Refuses a request whose body cannot be read, if its head shows that it is for a model.
+pub(super) fn refuse_unread(head: &Head, refusal: &Refusal) -> Option<Response<Body>> {
+    let headers = &head.parts.headers;
+    let stream = headers.get(ACCEPT).is_some_and(|accepted| accepted == "text/event-stream");
+    // Chat services end paths in `/messages` too.
+    let is_unclear = head.parts.uri.path().ends_with("/messages") && !headers.contains_key("anthropic-version");
+    let like = serde_json::json!({"model": "unknown", "stream": stream, "messages": [], "input": [], "contents": []});
+    let call = Call::detect("POST", head.path(), like.to_string().as_bytes()).filter(|_| !is_unclear)?;
+    Some(refuse(&call, head.path(), refusal))
+}
+
+fn refuse(call: &Call, path: &str, refusal: &Refusal) -> Response<Body> {
     if refusal.status == history::FORGOTTEN {
         return answer(StatusCode::BAD_REQUEST, "application/json", history::forgotten_error());
     }
