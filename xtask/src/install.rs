@@ -60,7 +60,7 @@ pub(crate) fn node() -> Result<PathBuf> {
 }
 
 /// A folder of the cache, filled anew unless it was last filled from the same `recipe`.
-fn cached(name: &str, recipe: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub(crate) fn cached(name: &str, recipe: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = Path::new(CACHE).join(name);
     let stamp = folder.join("recipe");
     if fs::read_to_string(&stamp).is_ok_and(|filled| filled == recipe) {

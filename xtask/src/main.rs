@@ -4,6 +4,7 @@ mod bench;
 mod demo;
 mod ebpf;
 mod install;
+mod kernels;
 mod lint;
 mod shell;
 mod test;
@@ -14,8 +15,9 @@ const USAGE: &str = "usage: cargo xtask TASK
 
   demo                        show a fake secret leaking, and then being stopped
   test [PYTEST ARGUMENT]...   run every test, or only the black-box tests that the arguments select
+  kernels [ARGUMENT]...       run only the tests that boot Debian's kernels in QEMU
   lint                        run rustfmt, clippy and ruff
-  ebpf [--check]              rebuild sentinel-ebpf/probes.o, or fail if it is stale
+  ebpf [--check]              rebuild sentinel-ebpf/*.o, or fail if one is stale
   bench [SECTION]...          measure startup, matcher, conversation, stream and bulk";
 
 fn main() -> Result<()> {
@@ -26,6 +28,7 @@ fn main() -> Result<()> {
         ["test", ref selection @ ..] => test::run(selection),
         ["demo"] => demo::run(),
         ["bench", ref sections @ ..] => bench::run(sections),
+        ["kernels", ref selection @ ..] => kernels::run(&shell::sentinel()?, selection),
         ["lint"] => lint::run(),
         ["ebpf"] => ebpf::rebuild(),
         ["ebpf", "--check"] => ebpf::check(),

@@ -1,9 +1,9 @@
-//! `cargo xtask test`: the Rust tests, then the black-box tests in `tests/`.
+//! `cargo xtask test`: the Rust tests, then the black-box tests in `tests/`, then those under QEMU.
 
 use anyhow::Result;
 
-use crate::install;
 use crate::shell::{self, Run, as_root, cargo};
+use crate::{install, kernels};
 
 const PROGRAMS: [&str; 9] =
     ["curl", "gcc", "git", "iproute2", "libc6-dev", "mount", "openssl", "util-linux", "ca-certificates"];
@@ -21,5 +21,6 @@ pub(crate) fn run(selection: &[&str]) -> Result<()> {
         .args(["-B", "-m", "pytest"])
         .args(selection)
         .current_dir("tests")
-        .run()
+        .run()?;
+    if selection.is_empty() { kernels::run(&sentinel, &[]) } else { Ok(()) }
 }
