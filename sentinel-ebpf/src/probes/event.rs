@@ -84,7 +84,9 @@ impl Draft {
     #[inline(always)]
     pub(crate) fn send_memory(&mut self, mut address: u64, mut length: u64) {
         for left in (0..PIECE_LIMIT).rev() {
-            let piece = length.min(TEXT_LIMIT as u64);
+            self.length = length as usize;
+            // Older verifiers lose the range of a count that is carried round the loop.
+            let piece = self.length().unwrap_or(TEXT_LIMIT) as u64;
             // SAFETY: the text has room for the piece, and the helper checks the source.
             let result =
                 unsafe { generated::bpf_probe_read_user(self.text.as_mut_ptr().cast(), piece as u32, address as _) };

@@ -180,8 +180,13 @@ impl Name {
     #[inline(always)]
     fn is_clue(&self, length: usize) -> bool {
         let tail = [self.word_at(length), self.word_before(length)];
-        is_set(Bit::name(self.head, length))
-            || clue::LENGTHS.iter().any(|&part| is_set(Bit::prefix(self.head, part)) || is_set(Bit::suffix(tail, part)))
+        // Older verifiers cannot tell where a loop over a slice ends, so each length is written out.
+        macro_rules! has_affix {
+            ($index:literal) => {
+                is_set(Bit::prefix(self.head, clue::LENGTHS[$index])) || is_set(Bit::suffix(tail, clue::LENGTHS[$index]))
+            };
+        }
+        is_set(Bit::name(self.head, length)) || has_affix!(0) || has_affix!(1) || has_affix!(2)
     }
 
     /// The eight bytes of the name that end at `end`.
