@@ -11,6 +11,9 @@ const MARGIN: usize = 128;
 /// A surrogate pair.
 const LONGEST: usize = 12;
 
+/// How many times an escape can have been escaped again. The largest request holds no fragment that lies deeper.
+const DEEPEST: u32 = 23;
+
 /// A kind of escape.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Escape {
@@ -118,6 +121,7 @@ impl Escape {
         match *text.get(1)? {
             b'x' => byte(2..4, 16),
             b'u' => unicode(text),
+            b'\\' => buried(text).or(Some((Meaning::Byte(b'\\'), 2))),
             b'0' => byte(1..4, 8).or(Some((Meaning::Byte(0), 2))),
             b'1'..=b'3' => byte(1..4, 8),
             letter => Some((Meaning::Byte(named(letter)?), 2)),
@@ -136,6 +140,14 @@ pub(super) fn named(letter: u8) -> Option<u8> {
         b'"' | b'\'' | b'\\' | b'/' => letter,
         _ => return None,
     })
+}
+
+/// A `\u` escape in JSON that has been put inside a string again and again, each time doubling its backslash.
+fn buried(text: &[u8]) -> Option<(Meaning, usize)> {
+    text.starts_with(&[b'\\'; 8]).then_some(())?;
+    let run = (3..=DEEPEST).map(|depth| 1 << depth).find(|&run| text.get(run) != Some(&b'\\'))?;
+    let (meaning, length) = unicode(text.get(run - 1..)?)?;
+    text[..run].iter().all(|&byte| byte == b'\\').then_some((meaning, run - 1 + length))
 }
 
 fn unicode(text: &[u8]) -> Option<(Meaning, usize)> {

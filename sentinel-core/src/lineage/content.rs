@@ -106,9 +106,9 @@ pub fn samples(data: &[u8]) -> impl Iterator<Item = &[u8]> {
 fn is_noise(window: &[u8]) -> bool {
     let mut seen = [false; 256];
     window.iter().for_each(|&byte| seen[usize::from(byte)] = true);
-    let (high, has_control) =
-        (window.iter().filter(|byte| !byte.is_ascii()).count(), window.iter().any(u8::is_ascii_control));
-    seen.iter().filter(|&&seen| seen).count() * 4 >= window.len() * 3 && high * 4 >= window.len() && has_control
+    let (kinds, high) =
+        (seen.iter().filter(|&&seen| seen).count(), window.iter().filter(|byte| !byte.is_ascii()).count());
+    kinds * 10 >= window.len() * 7 && (window.len()..=window.len() * 4).contains(&(high * 5))
 }
 
 fn is_piece_of(piece: &str, whole: &Secret) -> bool {

@@ -60,6 +60,8 @@ struct Process {
     tool: Arc<Tool>,
     taint: Option<Taint>,
     strict: bool,
+    /// Whether its standard error holds only complaints, as a compressor's does.
+    is_quiet: bool,
     parent: Option<u32>,
     /// Its parent's streams when it was forked.
     handed: Streams,
@@ -106,7 +108,7 @@ impl Lineage {
     }
 
     /// A command's process has become `tool`. `given` is the taint of its arguments.
-    pub fn executed(&mut self, pid: u32, streams: Streams, tool: Tool, given: Option<Taint>, strict: bool) {
+    pub fn executed(&mut self, pid: u32, streams: Streams, mut tool: Tool, given: Option<Taint>, strict: bool) {
         let before = self.processes.get(&pid).filter(|process| !process.has_ended).cloned();
         self.forget(pid);
         let inherited = before.as_ref().and_then(|before| {
@@ -116,12 +118,23 @@ impl Lineage {
                 false => (tool.inherits || tool.dumps || given.is_some() && taint.is_encoded()).then(|| taint.clone()),
             }
         });
+        // What a derived parent gave it as arguments may come back in any message, unless the parent is `tar`.
+        let is_helper = before.as_ref().is_some_and(|before| before.is_quiet);
+        let is_quiet = match inherited.as_ref().is_some_and(|taint| taint.level == Level::Derived) {
+            true if tool.does == Does::Count => {
+                tool.does = Does::Text;
+                false
+            }
+            true => is_helper,
+            false => matches!(tool.does, Does::Transform | Does::Encode) || is_helper,
+        };
         let (parent, handed) = before.map_or((None, [None; 3]), |before| (before.parent, before.handed));
         let (tool, outputs, inputs) = (Arc::new(tool), VecDeque::new(), VecDeque::new());
         let process = Process {
             tool,
             taint: None,
             strict,
+            is_quiet,
             parent,
             handed,
             streams: [None; 3],
@@ -371,8 +384,7 @@ impl Lineage {
     /// Passes a writer's taint to a channel, and queues it for the channel's readers.
     fn flow(&mut self, pid: u32, channel: Channel, queue: &mut Vec<(u32, Taint)>) {
         let process = &self.processes[&pid];
-        // A compressor's complaints are not its output.
-        let is_aside = matches!(process.tool.does, Does::Transform | Does::Encode)
+        let is_aside = process.is_quiet
             && process.streams[2] == Some(channel)
             && process.streams[1] != Some(channel)
             && !process.outputs.contains(&channel);

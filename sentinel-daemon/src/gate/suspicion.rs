@@ -56,7 +56,7 @@ impl Link {
         let Some(taint) = self.taint().filter(|taint| taint.level >= Level::Scripted) else { return Ok(()) };
         let (own, allowed) = self.hosts_of(&taint, Payload::Sealed);
         match belonging(&own, &allowed, &self.nominally(name)) {
-            Belonging::None => self.refuse_sender(&taint, Payload::Head, &self.nominally(name)),
+            Belonging::None => self.refuse_name(&taint, name),
             _ => Ok(()),
         }
     }
@@ -70,7 +70,7 @@ impl Link {
         let is_own = own.iter().flatten().chain(&allowed).any(|(host, _)| self.nominally(name).is_at(host, None));
         match is_own || prefix.len() <= PREFIX_LIMIT && domain.len() <= 2 * PREFIX_LIMIT && is_first() {
             true => Ok(()),
-            false => self.refuse_sender(&taint, Payload::Head, &self.nominally(&format!("*.{domain}"))),
+            false => self.refuse_name(&taint, name),
         }
     }
 
@@ -119,6 +119,13 @@ impl Link {
             _ => None,
         });
         (taint.secrets.iter().map(of_secret).collect(), allowed.collect())
+    }
+
+    /// The name may be the disguised secret itself, so a long one stays out of the record.
+    fn refuse_name(&self, taint: &Taint, name: &str) -> Result<(), Refusal> {
+        let (prefix, domain) = split_domain(name);
+        let shown = if prefix.len() > PREFIX_LIMIT { format!("*.{domain}") } else { name.to_owned() };
+        self.refuse_sender(taint, Payload::Head, &self.nominally(&shown))
     }
 
     fn refuse_sender(&self, taint: &Taint, payload: Payload, destination: &Destination) -> Result<(), Refusal> {

@@ -183,7 +183,8 @@ impl Name {
         // Older verifiers cannot tell where a loop over a slice ends, so each length is written out.
         macro_rules! has_affix {
             ($index:literal) => {
-                is_set(Bit::prefix(self.head, clue::LENGTHS[$index])) || is_set(Bit::suffix(tail, clue::LENGTHS[$index]))
+                is_set(Bit::prefix(self.head, clue::LENGTHS[$index]))
+                    || is_set(Bit::suffix(tail, clue::LENGTHS[$index]))
             };
         }
         is_set(Bit::name(self.head, length)) || has_affix!(0) || has_affix!(1) || has_affix!(2)

@@ -106,6 +106,12 @@ pub(super) async fn serve(link: Link, version: Version, client: Wire, server: Re
 async fn exchange(link: &Link, upstream: &Upstream, request: Request<Incoming>) -> Result<Response<Body>, Stop> {
     let (parts, body) = request.into_parts();
     let head = Head::new(link, parts).await;
+    if let Upstream::Refused(refusal) = upstream
+        && !Call::may_be(head.parts.method.as_str(), head.path())
+    {
+        body::discard(Some(body));
+        return Err(refusal.clone().into());
+    }
     if head.is_upgrade() {
         return upgrade::exchange(head, body, upstream).await;
     }
