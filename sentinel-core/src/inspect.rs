@@ -159,7 +159,7 @@ impl Inspector {
     }
 
     /// Every secret, oldest first.
-    pub fn all(&self) -> impl DoubleEndedIterator<Item = (SecretId, &Known)> {
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = (SecretId, &Known)> + ExactSizeIterator {
         self.known.iter().enumerate().map(|(index, known)| (SecretId(index as u32), known))
     }
 

@@ -16,6 +16,7 @@ pub mod pieces;
 pub mod placeholder;
 pub mod policy;
 pub mod reroute;
+pub mod resent;
 pub mod secret;
 pub mod service;
 pub mod taint;

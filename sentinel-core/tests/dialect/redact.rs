@@ -110,7 +110,7 @@ fn media_with_a_finding_is_withheld() {
     let base64 = format!("AAAA{V}AAAA");
     for (dialect, sent, expected) in attached(&base64) {
         let body = sent.to_string();
-        assert_eq!(attachments(dialect, body.as_bytes()), []);
+        assert_eq!(attachments(dialect, body.as_bytes(), 0), []);
         assert!(opaque(dialect, body.as_bytes()).into_iter().any(|range| body[range] == base64));
         assert_eq!(Vault::default().redact(dialect, &sent, V, 0), expected);
     }
@@ -126,7 +126,7 @@ fn a_text_attachment_is_redacted_inside() {
         wrapped.insert(9, '\n');
         for (sent, expected) in attached(&wrapped).into_iter().zip(attached(&BASE64.encode(clean.as_bytes()))) {
             let (dialect, body) = (sent.0, sent.1.to_string().replace('/', "\\/"));
-            let [(range, decoded)] = &attachments(dialect, body.as_bytes())[..] else { panic!("none in {body}") };
+            let [(range, decoded)] = &attachments(dialect, body.as_bytes(), 0)[..] else { panic!("none in {body}") };
             assert_eq!(decoded, text.as_bytes());
             let spans =
                 attachment_spans(body.as_bytes(), range.clone(), slice::from_ref(&(lead.len()..lead.len() + V.len())));

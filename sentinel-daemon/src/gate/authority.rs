@@ -32,7 +32,7 @@ pub(crate) struct Authority {
 impl Authority {
     pub(crate) fn load(vault: &Vault) -> Result<Self> {
         let mut stored: Option<(String, String)> = None;
-        vault.each(SHELF, |item| Ok(stored = Some(serde_json::from_slice(item)?)))?;
+        vault.each(SHELF, |item| Ok(serde_json::from_slice(item).map(|root| stored = Some(root))?))?;
         let (key, certificate) = match stored {
             Some((key, certificate)) => (KeyPair::from_pem(&key)?, certificate),
             None => {

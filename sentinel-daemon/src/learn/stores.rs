@@ -26,7 +26,7 @@ pub(crate) fn read_store(path: &Path) -> rusqlite::Result<Learned> {
             continue;
         }
         let mut query = database.prepare(&format!("SELECT * FROM \"{table}\""))?;
-        let names: Vec<String> = query.column_names().into_iter().map(String::from).collect();
+        let names: Vec<String> = query.column_names().map(String::from).collect();
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {
             let column = |(index, name): (usize, &String)| match row.get_ref(index) {

@@ -62,10 +62,12 @@ pub fn redact(
     Ok(splice(body, edits))
 }
 
-/// The text attachments in `body`: where the base64 of each stands, and what it decodes to.
-pub fn attachments(dialect: Dialect, body: &[u8]) -> Vec<(Range<usize>, Vec<u8>)> {
-    let Ok(document) = Document::skim(body) else { return Vec::new() };
-    let media = Parts::of(dialect, document.root()).media.into_iter();
+/// The text attachments in `body` whose key stands after byte `from`: where the base64 of each is, and its text.
+pub fn attachments(dialect: Dialect, body: &[u8], from: usize) -> Vec<(Range<usize>, Vec<u8>)> {
+    const SIGNS: [&str; 4] = ["data\"", "bytes\"", "images\"", ";base64,"];
+    let may_have = SIGNS.iter().any(|sign| memchr::memmem::find(&body[from..], sign.as_bytes()).is_some());
+    let Some(Ok(document)) = may_have.then(|| Document::skim(body)) else { return Vec::new() };
+    let media = Parts::of(dialect, document.root()).media.into_iter().filter(|media| media.range.start >= from);
     media.filter_map(|media| Some((media.range.clone(), Base64(&body[media.range]).text()?))).collect()
 }
 

@@ -11,6 +11,7 @@ use sentinel_core::reroute::{self, Conversation, ConversationId, Route};
 use sentinel_core::taint::Match;
 
 use super::local::LocalTurn;
+use super::prompt::Prompt;
 use super::reading::Shown;
 use super::{history, prompt};
 use crate::config::LocalModel;
@@ -50,20 +51,20 @@ impl Ask {
         }
         self.link.judge_sender(|| Payload::Text, Some(&self.destination.host)).await?;
         history::recall_own(self)?;
-        let mut matches = prompt::search(self, &self.body);
-        let mut outgoing = self.body.clone();
-        match self.route(&matches)? {
+        let mut prompt = Prompt::search(self, self.body.clone());
+        match self.route(&prompt.matches)? {
             Some(Route::Local(id)) => {
-                self.report_private(id, &matches);
+                self.report_private(id, &prompt.matches);
+                let matches = prompt.matches.clone();
+                prompt.keep(self, None);
                 if self.link.enforces() {
                     return LocalTurn::private(self, matches).map(Plan::Local);
                 }
-                matches.clear();
+                return self.link.judge_toward(in_head, &self.destination, true).map(|()| self.send(self.body.clone()));
             }
             Some(Route::Released(turns)) => {
-                outgoing =
-                    reroute::stub(&self.call, &self.body, &turns).map_err(|error| self.unreadable(error))?.into();
-                matches = prompt::search(self, &outgoing);
+                let stubbed = reroute::stub(&self.call, &self.body, &turns).map_err(|error| self.unreadable(error))?;
+                prompt = Prompt::search(self, stubbed.into());
             }
             Some(Route::Cloud) | None => {}
         }
@@ -72,7 +73,7 @@ impl Ask {
             return LocalTurn::public(self).map(Plan::Local);
         }
         self.link.judge_toward(in_head, &self.destination, true)?;
-        let outgoing = prompt::redact(self, outgoing, &matches)?;
+        let outgoing = prompt.redact(self)?;
         if let Some(Target::Model(model)) = target
             && let Some((path, body)) = cost::with_model(&self.path, &outgoing, &model)
         {

@@ -15,8 +15,9 @@ use sentinel_core::reroute::{self, Conversation, LocalCall, Translator, Written}
 use sentinel_core::taint::Match;
 use tokio::sync::mpsc;
 
+use super::prompt::Prompt;
 use super::reading::{Shown, spent};
-use super::{Ask, history, prompt};
+use super::{Ask, history};
 use crate::config::LocalModel;
 use crate::gate::http::upstream::Upstream;
 use crate::gate::http::{Version, body};
@@ -37,7 +38,7 @@ impl LocalTurn {
     /// A turn that goes local for what it holds.
     pub(super) fn private(ask: &mut Ask, mut matches: Vec<Match>) -> Result<Box<Self>, Refusal> {
         if history::recall(ask) {
-            matches = prompt::search(ask, &ask.body);
+            matches = Prompt::search(ask, ask.body.clone()).matches;
         }
         let (mut turn, spans, group) = (Self::public(ask)?, ask.private_spans(&matches), &ask.link.group);
         turn.private = Some((

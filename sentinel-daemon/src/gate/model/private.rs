@@ -1,10 +1,11 @@
-//! One account's private conversations, kept across restarts.
+//! One account's conversations: the latest of any, and the private ones across restarts.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use sentinel_core::reroute::{Change, Conversation, LocalCall, PrivateConversations, Route, Written};
+use sentinel_core::resent::Resent;
 
 use super::history::History;
 use crate::group::Group;
@@ -14,6 +15,7 @@ pub(crate) struct Private {
     /// Names conversations and their turns.
     pub(super) key: [u8; 32],
     pub(super) history: Mutex<History>,
+    pub(super) resent: Mutex<Resent>,
     conversations: Mutex<PrivateConversations>,
     vault: Arc<Vault>,
     shelf: String,
@@ -24,8 +26,15 @@ impl Private {
         let shelf = format!("conversations of {uid}");
         let key = vault.key_for(&shelf);
         let mut conversations = PrivateConversations::new(key);
-        vault.each(&shelf, |item| Ok(conversations.apply(&serde_json::from_slice(item)?)))?;
-        Ok(Self { key, history: Mutex::default(), conversations: Mutex::new(conversations), vault, shelf })
+        vault.each(&shelf, |item| Ok(serde_json::from_slice(item).map(|change| conversations.apply(&change))?))?;
+        Ok(Self {
+            key,
+            history: Mutex::default(),
+            resent: Mutex::default(),
+            conversations: Mutex::new(conversations),
+            vault,
+            shelf,
+        })
     }
 
     /// Whether no conversation has ever gone local.

@@ -4,55 +4,81 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use bytes::Bytes;
-use sentinel_core::dialect;
-use sentinel_core::inspect;
 use sentinel_core::policy::{Place, Ruling};
+use sentinel_core::resent::{Overlap, Sent};
 use sentinel_core::taint::{Match, Setting};
+use sentinel_core::{dialect, inspect};
 
 use super::Ask;
 use crate::gate::verdict::{Finding, Refusal};
 use crate::record::Event;
 
-/// The secrets in any string of `body`, and in its text attachments.
-pub(super) fn search(ask: &Ask, body: &[u8]) -> Vec<Match> {
-    let inspector = ask.link.group.agent.knowledge.inspector();
-    let mut matches = inspector.find_in_prompt(body, Setting::Json);
-    for (range, text) in dialect::attachments(ask.call.dialect, body) {
-        let inside = inspector.find_in_prompt(&text, Setting::Text);
-        if inside.is_empty() {
-            continue;
-        }
-        // The decoded text gives exact edges, where its base64 gives only whole characters.
-        matches.retain(|found| !range.contains(&found.span.start));
-        let spans: Vec<Range<usize>> = inside.iter().map(|found| found.span.clone()).collect();
-        let spans = dialect::attachment_spans(body, range, &spans);
-        matches.extend(inside.into_iter().zip(spans).map(|(found, span)| Match { span, ..found }));
-    }
-    matches.sort_by_key(|found| found.span.start);
-    matches
+/// A request that has been searched.
+pub(super) struct Prompt {
+    body: Bytes,
+    /// The secrets in any of its strings, and in its text attachments.
+    pub(super) matches: Vec<Match>,
+    known: usize,
+    overlap: Option<Overlap>,
 }
 
-/// Records `matches` and gives `body` without them, unless the mode lets everything pass.
-pub(super) fn redact(ask: &Ask, body: Bytes, matches: &[Match]) -> Result<Bytes, Refusal> {
-    if matches.is_empty() {
-        return Ok(body);
-    }
-    let redacted = if ask.link.enforces() {
+impl Prompt {
+    pub(super) fn search(ask: &Ask, body: Bytes) -> Self {
         let inspector = ask.link.group.agent.knowledge.inspector();
-        let (spans, secrets): (Vec<_>, Vec<_>) = inspect::spans(matches).into_iter().unzip();
-        let redacted = dialect::redact(ask.call.dialect, &body, &spans, &mut |index, text| {
+        let known = inspector.all().len();
+        let overlap = ask.link.group.agent.private.resent.lock().overlap(&body, known);
+        let from = overlap.as_ref().map_or(0, |overlap| overlap.search_from);
+        let mut matches = inspector.find_in_prompt(&body[from..], Setting::Json);
+        matches.iter_mut().for_each(|found| found.span = found.span.start + from..found.span.end + from);
+        for (range, text) in dialect::attachments(ask.call.dialect, &body, from) {
+            let inside = inspector.find_in_prompt(&text, Setting::Text);
+            if inside.is_empty() {
+                continue;
+            }
+            // The decoded text gives exact edges, where its base64 gives only whole characters.
+            matches.retain(|found| !range.contains(&found.span.start));
+            let spans: Vec<Range<usize>> = inside.iter().map(|found| found.span.clone()).collect();
+            let spans = dialect::attachment_spans(&body, range, &spans);
+            matches.extend(inside.into_iter().zip(spans).map(|(found, span)| Match { span, ..found }));
+        }
+        matches.sort_by_key(|found| found.span.start);
+        if let Some(overlap) = &overlap {
+            matches = overlap.matches(matches);
+        }
+        Self { body, matches, known, overlap }
+    }
+
+    /// Records the matches and gives the request without them, unless the mode lets everything pass.
+    pub(super) fn redact(self, ask: &Ask) -> Result<Bytes, Refusal> {
+        let redacted = (ask.link.enforces() && !self.matches.is_empty()).then(|| self.redacted(ask)).transpose()?;
+        let events = events(ask, &self.matches);
+        let conversation = events.first().map(|_| ask.conversation_id().to_string());
+        for event in events {
+            ask.report(Event { conversation: conversation.clone(), ..event });
+        }
+        let outgoing = redacted.clone().unwrap_or_else(|| self.body.clone());
+        self.keep(ask, redacted);
+        Ok(outgoing)
+    }
+
+    /// Remembers the search for the conversation's next turn.
+    pub(super) fn keep(self, ask: &Ask, redacted: Option<Bytes>) {
+        let Self { body, matches, known, overlap } = self;
+        ask.link.group.agent.private.resent.lock().keep(Sent { body, matches, known, redacted }, overlap.as_ref());
+    }
+
+    fn redacted(&self, ask: &Ask) -> Result<Bytes, Refusal> {
+        if let Some(redacted) = self.overlap.as_ref().and_then(|overlap| overlap.redacted(&self.body, &self.matches)) {
+            return Ok(redacted.into());
+        }
+        let inspector = ask.link.group.agent.knowledge.inspector();
+        let (spans, secrets): (Vec<_>, Vec<_>) = inspect::spans(&self.matches).into_iter().unzip();
+        let redacted = dialect::redact(ask.call.dialect, &self.body, &spans, &mut |index, text| {
             inspector.stand_in(secrets[index], text)
         });
         drop(inspector);
-        redacted.map_err(|error| ask.unreadable(error))?.into()
-    } else {
-        body
-    };
-    let conversation = Some(ask.conversation_id().to_string());
-    for event in events(ask, matches) {
-        ask.report(Event { conversation: conversation.clone(), ..event });
+        redacted.map(Bytes::from).map_err(|error| ask.unreadable(error))
     }
-    Ok(redacted)
 }
 
 /// One event for each secret and encoding.

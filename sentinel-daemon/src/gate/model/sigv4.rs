@@ -106,7 +106,7 @@ impl Scope {
         let request = SignableRequest::new(head.parts.method.as_str(), url, signed.into_iter(), payload)?;
         let (instructions, _) = sign(request, &params)?.into_parts();
         let made = instructions.headers().find(|(name, _)| *name == AUTHORIZATION).map(|(_, value)| value.to_owned());
-        Ok(made.context("no signature was made")?)
+        made.context("no signature was made")
     }
 }
 
