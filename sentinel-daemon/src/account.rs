@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 use serde::{Deserialize, Serialize};
 
+use crate::observe::Task;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Account {
     pub(crate) name: String,
@@ -26,6 +28,18 @@ impl Account {
         let user = user.ok().flatten().with_context(|| format!("there is no user {name:?}"))?;
         let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?.into_iter().map(Gid::as_raw).collect();
         Ok(Self { name: user.name, uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups, home: user.dir })
+    }
+
+    /// The user of a running process, who need not be one of the host's.
+    pub(crate) fn of(task: Task) -> Result<Self> {
+        const FOR_FILES: usize = 3;
+        let id = |name| task.numbers(name).get(FOR_FILES).copied().context("its process has just ended");
+        let (uid, gid) = (id("Uid")?, id("Gid")?);
+        let (name, home) = match User::from_uid(Uid::from_raw(uid)) {
+            Ok(Some(user)) => (user.name, user.dir),
+            _ => (uid.to_string(), "/".into()),
+        };
+        Ok(Self { name, uid, gid, groups: task.numbers("Groups"), home })
     }
 
     /// Runs `work` with this user's rights over files. Other threads keep root's.

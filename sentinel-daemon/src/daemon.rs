@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::gate::{Authority, Private};
 use crate::group::Group;
 use crate::learn::Knowledge;
-use crate::record::{Exceptions, Record, Vault, random};
+use crate::record::{Exceptions, Record, Vault};
 use crate::state::State;
 
 pub(crate) struct Daemon {
@@ -64,8 +64,10 @@ impl Daemon {
         }
         let knowledge = Arc::new(Knowledge::load(self.vault.clone(), uid)?);
         let private = Private::load(self.vault.clone(), uid)?;
-        // Without privileges a process can only set priorities below 7.
-        let tag = u32::from_ne_bytes(random()?) | 1 << 30;
+        // Sockets outlive a daemon, so the next one must choose the same. Without privileges a process can only set
+        // priorities below 7.
+        let [a, b, c, d, ..] = self.vault.key_for(&format!("socket tag of {uid}"));
+        let tag = u32::from_le_bytes([a, b, c, d]) | 1 << 30;
         Ok(agents.entry(uid).or_insert(Arc::new(Agent { knowledge, private, groups: Mutex::default(), tag })).clone())
     }
 }

@@ -1,15 +1,14 @@
-//! One guarded command with its descendants: the place where its stages are joined.
+//! One guarded command with its descendants, or one adopted cgroup: the place where its stages are joined.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Weak};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, setns};
 use parking_lot::Mutex;
 use sentinel_core::inspect::Author;
@@ -17,13 +16,15 @@ use sentinel_core::learn::Learned;
 use sentinel_core::policy::Mode;
 use sentinel_core::secret::{Secret, Shape, Tier, Value};
 
+use crate::adopt;
 use crate::config::Config;
-use crate::control::{Reply, Watch};
+use crate::control::{Reply, Subject, Watch};
 use crate::daemon::{Agent, Daemon};
 use crate::deny::Denial;
 use crate::gate::{Gate, Listeners, Network};
-use crate::learn::{Files, Learner, Start};
-use crate::observe::{Cgroup, Observer, Origins, Probes};
+use crate::learn::{CONFIGURATION, Files, Learner, Start};
+use crate::note::Note;
+use crate::observe::{AgentTask, Agents, Census, Cgroup, Counted, Observer, Origins, Probes, Task};
 use crate::record::Reporter;
 
 pub(crate) struct Group {
@@ -36,52 +37,109 @@ pub(crate) struct Group {
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) observer: Mutex<Observer>,
     pub(crate) denial: Denial,
-    /// Readable when the kernel has events.
-    events: OwnedFd,
-    scratch: (Files, PathBuf),
+    pub(crate) note: Mutex<Note>,
+    pub(crate) files: Files,
+    /// How many events the sensor has lost.
+    pub(crate) lost: Arc<AtomicU64>,
+    /// Readable when the sensor has events.
+    pub(crate) events: OwnedFd,
+    agents: Agents,
 }
 
 impl Group {
-    /// Guards a cgroup for the `run` with this `pid`. The calling thread joins its network namespace.
+    /// Begins the watch that process `client` asks for. The calling thread joins the group's network namespace.
     pub(crate) fn start(
         daemon: &Arc<Daemon>,
         watch: Watch,
-        pid: i32,
+        client: u32,
         terminal: SyncSender<Reply>,
     ) -> Result<(Arc<Self>, Gate)> {
-        let config = Config::parse(&watch.config)?;
-        let (cgroup, start) = (Cgroup::open(&watch.cgroup)?, Start::of(pid)?);
-        let agent = daemon.agent(watch.account.uid)?;
-        let user = watch.account.name.clone();
+        let (name, state) = (watch.name.clone(), &daemon.state);
+        let begin = || {
+            let (note, start) = match &watch.subject {
+                Subject::Adopted { .. } => adopt::begin(watch, client)?,
+                Subject::Launched { .. } => {
+                    let (origin, start) = (Task::of(client).context("`run` has gone")?, Start::of(client)?);
+                    (Note::new(watch, origin, &start, None), start)
+                }
+            };
+            note.save(state)?;
+            if !note.is_adopted() {
+                Cgroup::create(note.cgroup_path())?;
+            }
+            Self::guard(daemon, note, &start, terminal)
+        };
+        begin().inspect_err(|_| _ = Note::named(state, &name).map(|note| note.clear(state)))
+    }
+
+    /// Picks up a group whose daemon has died. If that fails, it stays without a network.
+    pub(crate) fn resume(
+        daemon: &Arc<Daemon>,
+        mut note: Note,
+        terminal: SyncSender<Reply>,
+    ) -> Result<(Arc<Self>, Gate)> {
+        note.restarts += 1;
+        let start = note.start.lasting();
+        Self::guard(daemon, note, &start, terminal)
+    }
+
+    fn guard(
+        daemon: &Arc<Daemon>,
+        mut note: Note,
+        start: &Start,
+        terminal: SyncSender<Reply>,
+    ) -> Result<(Arc<Self>, Gate)> {
+        let (config, account) = (Config::parse(&note.watch.config)?, note.watch.account.clone());
+        let cgroup = note.cgroup().context("its cgroup has gone")?;
+        let anchor = note.anchor(Census::of(&cgroup.members()).tasks())?;
+        let agent = daemon.agent(account.uid)?;
+        let user = account.name.clone();
         let reporter =
             Arc::new(Reporter::new(daemon.record.clone(), agent.knowledge.clone(), user, config.mode, terminal));
-        join_network(pid).context("cannot enter the command's network namespace")?;
-        let listeners = Listeners::bind()?;
+        join_network(anchor).context("cannot enter the command's network namespace")?;
+        let listeners = Listeners::bind(note.ports)?;
+        note.ports = listeners.ports();
 
         let rules = config.path_rules()?;
-        // A group that does not enforce would be a way out for one that does.
-        let enforces = u32::from(config.mode == Mode::Enforce);
-        let (gate, clues) = (listeners.describe(agent.tag ^ enforces, enforces)?, rules.0.clues());
-        let files = || Files::of(pid, watch.account.clone());
+        let (gate, clues) = (describe(&note, &agent, &config), rules.0.clues());
+        let files = || Files::of(anchor.pid, account.clone());
         let (probes, learner) = thread::scope(|scope| {
-            let probes = scope.spawn(|| Probes::attach(&cgroup, gate, &clues));
+            let probes = scope.spawn(|| Probes::load(&cgroup, gate, &clues));
             let learner =
-                files().map(|files| Learner::start(rules, files, &start, agent.knowledge.clone(), reporter.clone()));
+                files().map(|files| Learner::start(rules, files, start, agent.knowledge.clone(), reporter.clone()));
             (probes.join(), learner)
         });
-        let Probes { sensor, origins } = probes.map_err(|_| anyhow!("cannot load the probes"))??;
-        let events = sensor.as_fd().try_clone_to_owned()?;
-        let observer = Observer::new(Box::new(sensor), learner??, agent.clone(), reporter.clone(), config.strict);
-        let denial = Denial::start(&config.deny.paths, &cgroup, pid, &watch.account, &reporter)?;
-        let keyword = |word: &String| Secret {
-            value: Value::new(word.trim()),
-            name: "a private keyword".into(),
-            tier: Tier::S3,
-            shape: Shape::Keyword,
-            services: Vec::new(),
-        };
-        let keywords = Learned { secrets: config.private.keywords.iter().map(keyword).collect(), ..Learned::default() };
-        agent.knowledge.learn(keywords, crate::learn::CONFIGURATION, Author::User, &reporter);
+        let Probes { mut sensor, origins, hooks, mut agents } =
+            probes.map_err(|_| anyhow!("cannot load the probes"))??;
+        let (mut learner, earlier) = (learner??, note.programs.clone());
+        note.programs.extend(hooks.ids());
+        note.save(&daemon.state)?;
+        hooks.attach(&cgroup, &earlier)?;
+        note.programs = hooks.ids().collect();
+
+        if note.is_adopted() || note.restarts > 0 {
+            let members = cgroup.members();
+            let census = Census::of(&members);
+            if !note.is_adopted() {
+                note.agents.extend(census.children_of(note.origin).map(|task| AgentTask { task, executable: None }));
+            }
+            note.agents = census.agents(&note.agents);
+            if !agents.refill(&census, &note.agents, &mut sensor)? {
+                reporter.notice("the daemon is in a nested PID namespace, so it takes the running agent for a command");
+            }
+            if note.is_adopted() {
+                adopt::take_sockets(&census, gate.tag, &reporter);
+            }
+            learner.rescan(&members);
+            note.save(&daemon.state)?;
+        } else {
+            agents.await_first()?;
+        }
+        let (events, lost) = (sensor.as_fd().try_clone_to_owned()?, Arc::default());
+        let sensor = Counted { sensor: Box::new(sensor), lost: Arc::clone(&lost), has_gap: note.restarts > 0 };
+        let observer = Observer::new(Box::new(sensor), learner, agent.clone(), reporter.clone(), config.strict);
+        let denial = Denial::start(&config.deny.paths, &cgroup, anchor.pid.cast_signed(), &account, &reporter)?;
+        agent.knowledge.learn(keywords(&config), CONFIGURATION, Author::User, &reporter);
         release_memory();
 
         let group = Arc::new(Self {
@@ -90,12 +148,15 @@ impl Group {
             config,
             cgroup,
             origins,
-            network: Network::new(watch.roots.clone(), &start.variables),
+            network: Network::new(note.watch.roots.clone(), note.proxies.clone(), note.names.clone()),
             reporter,
-            events,
             observer: Mutex::new(observer),
             denial,
-            scratch: (files()?, watch.scratch.clone()),
+            note: Mutex::new(note),
+            files: files()?,
+            lost,
+            events,
+            agents,
         });
         group.agent.groups.lock().push(Arc::downgrade(&group));
         Ok((group.clone(), Gate::open(group, listeners)?))
@@ -110,31 +171,61 @@ impl Group {
         }
     }
 
-    /// Handles events as they come, until `run`'s socket closes or, without one, until the last process has gone.
-    pub(crate) fn observe_until(&self, socket: Option<BorrowedFd<'_>>) {
-        let end = match socket {
-            Some(socket) => PollFd::new(socket, PollFlags::POLLIN),
-            None => PollFd::new(self.cgroup.events().as_fd(), PollFlags::POLLPRI),
-        };
-        let mut waits = [end, PollFd::new(self.events.as_fd(), PollFlags::POLLIN)];
-        while if socket.is_some() { waits[0].any() != Some(true) } else { !self.cgroup.is_empty() } {
-            _ = poll(&mut waits, PollTimeout::NONE);
-            self.observer.lock().drain(|| self.cgroup.members());
+    /// Handles the events that are waiting.
+    pub(crate) fn observe(&self) {
+        self.observer.lock().drain(|| self.cgroup.members());
+    }
+
+    /// Writes down which processes are the agent. Once `run` has gone, the next daemon could not tell.
+    pub(crate) fn note_agents(&self) {
+        let mut note = self.note.lock();
+        note.agents = self.agents.all();
+        if let Err(error) = note.save(&self.daemon.state) {
+            self.reporter.notice(format!("{error:#}"));
         }
     }
 
-    /// Writes down what is left, and removes what `run` made.
-    pub(crate) fn finish(self: &Arc<Self>) {
+    /// Writes down what is left, and removes all that was made for the group.
+    pub(crate) fn finish(&self) -> Result<()> {
         self.settle();
-        self.agent.groups.lock().retain(|group| !group.ptr_eq(&Arc::downgrade(self)));
         self.reporter.flush();
-        self.cgroup.remove();
-        _ = fs::remove_dir_all(self.scratch.0.reach(&self.scratch.1));
+        let note = self.note.lock();
+        if let Some(scratch) = &note.watch.scratch {
+            // `run` may see other mounts than the daemon.
+            _ = fs::remove_dir_all(self.files.reach(scratch));
+        }
+        note.clear(&self.daemon.state)?;
+        adopt::return_sockets(&Census::of(&self.cgroup.members()), describe(&note, &self.agent, &self.config).tag);
+        Ok(())
+    }
+
+    /// Takes it off its account's list, once its gate has closed.
+    pub(crate) fn forget(self: Arc<Self>) {
+        self.agent.groups.lock().retain(|group| !group.ptr_eq(&Arc::downgrade(&self)));
+        self.reporter.flush();
     }
 }
 
-fn join_network(pid: i32) -> Result<()> {
-    let theirs = File::open(format!("/proc/{pid}/ns/net"))?;
+/// What the kernel programs need to send sockets to the gate.
+fn describe(note: &Note, agent: &Agent, config: &Config) -> sentinel_ebpf::Gate {
+    let (enforces, [v4, v6]) = (u32::from(config.mode == Mode::Enforce), note.ports);
+    // A group that does not enforce would be a way out for one that does.
+    sentinel_ebpf::Gate { tcp: [v4[0], v6[0]], dns: [v4[1], v6[1]], tag: agent.tag ^ enforces, enforces }
+}
+
+fn keywords(config: &Config) -> Learned {
+    let keyword = |word: &String| Secret {
+        value: Value::new(word.trim()),
+        name: "a private keyword".into(),
+        tier: Tier::S3,
+        shape: Shape::Keyword,
+        services: Vec::new(),
+    };
+    Learned { secrets: config.private.keywords.iter().map(keyword).collect(), ..Learned::default() }
+}
+
+fn join_network(task: Task) -> Result<()> {
+    let theirs = File::open(task.entry("ns/net"))?;
     if theirs.metadata()?.ino() != fs::metadata("/proc/thread-self/ns/net")?.ino() {
         setns(theirs, CloneFlags::CLONE_NEWNET)?;
     }

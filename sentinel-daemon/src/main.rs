@@ -3,6 +3,7 @@
 //! what it sends, and [`record`] keeps the verdicts.
 
 mod account;
+mod adopt;
 mod cli;
 mod config;
 mod control;
@@ -12,9 +13,11 @@ mod gate;
 mod group;
 mod launch;
 mod learn;
+mod note;
 mod observe;
 mod record;
 mod state;
+mod status;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -62,11 +62,12 @@ impl State {
     /// A command line for the operator that acts on this folder.
     pub(crate) fn command(&self, name: &str, arguments: &str) -> String {
         let folder = format!("--state-dir {}", shell_word(&self.path.to_string_lossy()));
-        match self.path == Path::new(DEFAULT_FOLDER) {
-            true => format!("sudo sentinel {name} {arguments}"),
-            false if arguments.starts_with("-- ") => format!("sudo sentinel {name} {folder} {arguments}"),
-            false => format!("sudo sentinel {name} {arguments} {folder}"),
-        }
+        let words = match self.path == Path::new(DEFAULT_FOLDER) {
+            true => [arguments, ""],
+            false if arguments.starts_with("-- ") => [&folder, arguments],
+            false => [arguments, &folder],
+        };
+        ["sudo sentinel", name].into_iter().chain(words).filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
     }
 
     /// A file in the folder, by a path that is short enough for a socket and that no rename can redirect.

@@ -109,8 +109,10 @@ class Box:
 
     def shell(self):
         """An agent that stays, as a function from a script to what it prints. `.process` is its launcher."""
-        process = self.start("sh")
+        return self.conversation(self.start("sh"))
 
+    @staticmethod
+    def conversation(process):
         def tell(script):
             print(f"{script}\nprintf '\\n--done--\\n'", file=process.stdin, flush=True)
             lines = []
@@ -132,6 +134,15 @@ class Box:
         assert listing.returncode == 0, listing.stderr
         events = map(json.loads, listing.stdout.splitlines())
         return [event for event in events if all(event.get(name) == value for name, value in fields.items())]
+
+    def status(self, *options):
+        result = self.sentinel("status", "--json", *options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def kill_daemon(self):
+        os.kill(self.status()["daemon"], signal.SIGKILL)
+        wait_for(lambda: self.status()["daemon"] is None, "the daemon to die")
 
     def assert_kept(self, secret=None, verdict="block", at=()):
         """The control leaked `secret`. The guarded run leaked no fragment of it, and recorded `verdict`."""

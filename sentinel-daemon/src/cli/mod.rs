@@ -1,11 +1,15 @@
 //! The command line.
 
 mod allow;
+mod ca;
 mod events;
+mod news;
 mod release;
 mod run;
 mod scan;
+mod status;
 mod usage;
+mod watch;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -23,6 +27,9 @@ use crate::state::{DEFAULT_FOLDER, State};
 #[command(name = "sentinel", version)]
 enum Command {
     Run(run::Run),
+    Watch(watch::Watch),
+    Status(status::Status),
+    Ca(ca::Ca),
     Scan(scan::Scan),
     Events(events::Events),
     Allow(allow::Allow),
@@ -50,6 +57,9 @@ impl StateFolder {
 pub(crate) fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(run) => run.run(),
+        Command::Watch(watch) => watch.run().map(|()| ExitCode::SUCCESS),
+        Command::Status(status) => status.run().map(|()| ExitCode::SUCCESS),
+        Command::Ca(ca) => ca.run().map(|()| ExitCode::SUCCESS),
         Command::Scan(scan) => scan.run(),
         Command::Events(events) => events.run().map(|()| ExitCode::SUCCESS),
         Command::Allow(allow) => allow.run().map(|()| ExitCode::SUCCESS),

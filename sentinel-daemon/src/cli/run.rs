@@ -2,21 +2,20 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::net::Shutdown;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{fs, thread};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::{StateFolder, say};
+use super::{StateFolder, news, say};
 use crate::account::Account;
 use crate::config::Config;
-use crate::control::{self, Reply, Watch};
+use crate::control::{Client, Subject, Watch};
 use crate::launch::{self, Confinement, Signals, Trust};
 use crate::observe::Cgroup;
-use crate::record::{Event, Tally, printable, random};
+use crate::record::{printable, random};
 use crate::state::State;
 
 /// Run a command and its descendants under the guard
@@ -44,99 +43,35 @@ impl Run {
         if account.uid == 0 {
             say("the command runs as root, so it can switch the guard off");
         }
-        let state = State::create(&self.state.state_dir)?;
+        let state = Arc::new(State::create(&self.state.state_dir)?);
         let name = format!("sentinel-{:016x}", u64::from_ne_bytes(random()?));
         let trust = Trust::gather(&config.tls.roots, &name)?;
 
         let confinement = Confinement::prepare(&config.confine, &account)?;
         let signals = Signals::catch()?;
-        let cgroup = Cgroup::create(&name)?;
-        let tidy = Tidy(&cgroup, &trust);
+        let cgroup = Cgroup::hierarchy()?.join(&name);
         let watch = Watch {
-            cgroup: cgroup.path().to_owned(),
-            account,
+            name,
+            subject: Subject::Launched { cgroup: cgroup.clone() },
+            account: account.clone(),
             config: config_text,
             roots: trust.roots(),
-            scratch: trust.folder().to_owned(),
+            scratch: Some(trust.folder().to_owned()),
         };
-        let (mut replies, authority) = control::connect(&state, &watch, show)?;
+        let (mut client, authority) = Client::guard(&state, watch, news::show)?;
         trust.write(&authority)?;
-        let mut child = match launch::spawn(&self.command, &watch.account, &cgroup, &trust, confinement)? {
+        let mut child = match launch::spawn(&self.command, &account, &Cgroup::open(&cgroup)?, &trust, confinement)? {
             Ok(child) => child,
             Err(error) => {
                 let program = printable(&self.command[0].to_string_lossy());
-                say(format!("cannot run {program} as {}: {error}", watch.account.name));
+                say(format!("cannot run {program} as {}: {error}", account.name));
                 return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
             }
         };
-
-        let socket = replies.get_ref().try_clone()?;
-        let listener = thread::spawn(move || {
-            let mut has_ended = false;
-            while let Some(reply) = control::receive(&mut replies) {
-                let lingering = matches!(reply, Reply::Ended { lingering: true, .. });
-                has_ended |= matches!(reply, Reply::Ended { .. });
-                show(reply);
-                if lingering {
-                    return;
-                }
-            }
-            if !has_ended {
-                say("the daemon has died, so the command has no network");
-            }
-        });
         let status = signals.wait_for(&mut child)?;
-        _ = socket.shutdown(Shutdown::Write);
-        _ = listener.join();
-        drop(tidy);
+        if let Some(end) = client.leave() {
+            news::sum_up(&end);
+        }
         Ok(launch::end_like(status))
     }
-}
-
-/// Removes what `run` made, unless processes still need it. The daemon then does.
-struct Tidy<'a>(&'a Cgroup, &'a Trust);
-
-impl Drop for Tidy<'_> {
-    fn drop(&mut self) {
-        if self.0.is_empty() {
-            self.0.remove();
-            _ = fs::remove_dir_all(self.1.folder());
-        }
-    }
-}
-
-fn show(reply: Reply) {
-    match reply {
-        Reply::Event(event) => {
-            say(&event);
-            show_remedy(&event);
-        }
-        Reply::Ended { tally, lingering } => {
-            sum_up(&tally);
-            if lingering {
-                say("the processes that the command left running stay guarded");
-            }
-        }
-        Reply::Ready { .. } | Reply::Failed(_) => {}
-    }
-}
-
-fn show_remedy(event: &Event) {
-    if let Some(remedy) = &event.remedy {
-        say(format!("  to allow it: {}", printable(remedy)));
-    }
-}
-
-fn sum_up(tally: &Tally) {
-    let counts = [(tally.blocked, "blocked"), (tally.redacted, "redacted"), (tally.rerouted, "kept local")];
-    let counts: Vec<String> =
-        counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
-    match tally.examples.first() {
-        None => say("nothing had to be stopped"),
-        Some(event) if event.enforced == Some(false) => {
-            say(format!("not enforced, or there would be {}:", counts.join(", ")))
-        }
-        Some(_) => say(format!("{}:", counts.join(", "))),
-    }
-    tally.examples.iter().for_each(|event| say(format!("  {event}")));
 }

@@ -2,23 +2,164 @@
 
 use std::fs::{self, Permissions};
 use std::io::BufReader;
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::thread;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use nix::sys::signal::SigSet;
+use parking_lot::{Condvar, Mutex};
 
-use super::{Reply, SOCKET, Watch, receive, send};
+use super::{Reply, Request, SOCKET, Watch, receive, send};
+use crate::record::{Event, Tally};
 use crate::state::State;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Long enough that a daemon which keeps dying does not take the host's processors with it.
+const RESTART_DELAY: Duration = Duration::from_secs(5);
 
-/// Has the daemon guard a group. Gives the socket and the certificate that the group must trust.
-pub(crate) fn connect(state: &State, watch: &Watch, show: impl Fn(Reply)) -> Result<(BufReader<UnixStream>, String)> {
+/// The side of `run` or `watch`: it hears what happens to the group, and brings a daemon that dies back.
+pub(crate) struct Client {
+    line: Arc<Line>,
+    listener: Option<JoinHandle<Option<End>>>,
+}
+
+pub(crate) enum News {
+    Event(Box<Event>),
+    /// The daemon has died, and the next one is started after this long.
+    DaemonDied(Duration),
+    DaemonIsBack,
+    CannotRestart(String),
+    /// The group has ended.
+    Ended,
+}
+
+pub(crate) struct End {
+    pub(crate) tally: Tally,
+    /// Whether one daemon saw the whole of it, so that the tally is complete.
+    pub(crate) is_whole: bool,
+    pub(crate) lingering: bool,
+}
+
+struct Line {
+    /// The socket, until the client leaves.
+    socket: Mutex<Option<UnixStream>>,
+    left: Condvar,
+}
+
+impl Client {
+    /// Has the daemon guard a group. Also gives the certificate that the group must trust.
+    pub(crate) fn guard(state: &Arc<State>, watch: Watch, show: fn(News)) -> Result<(Self, String)> {
+        let rejoin = Request::Rejoin(watch.name.clone());
+        let (replies, Reply::Ready { authority }) = connect(state, &Request::Guard(Box::new(watch)), show)? else {
+            bail!("the group ended before it could be guarded");
+        };
+        let line = Arc::new(Line { socket: Mutex::new(Some(replies.get_ref().try_clone()?)), left: Condvar::new() });
+        let (state, shared) = (state.clone(), line.clone());
+        let listener = thread::spawn(move || shared.listen(replies, &state, &rejoin, show));
+        Ok((Self { line, listener: Some(listener) }, authority))
+    }
+
+    /// Tells the daemon that the watch is over. `None` if no daemon could be told.
+    pub(crate) fn leave(&mut self) -> Option<End> {
+        if let Some(socket) = self.line.socket.lock().take() {
+            say_goodbye(&socket);
+        }
+        self.line.left.notify_all();
+        self.listener.take()?.join().ok()?
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+impl Line {
+    fn listen(
+        &self,
+        mut replies: BufReader<UnixStream>,
+        state: &State,
+        rejoin: &Request,
+        show: fn(News),
+    ) -> Option<End> {
+        let (mut reply, mut is_whole) = (answer(&mut replies, show), true);
+        loop {
+            if let Some(Reply::Ended { tally, lingering }) = reply {
+                show(News::Ended);
+                return Some(End { tally, is_whole, lingering });
+            }
+            is_whole = false;
+            if self.socket.lock().is_some() {
+                show(News::DaemonDied(RESTART_DELAY));
+            }
+            (replies, reply) = self.reconnect(state, rejoin, show).map(|(replies, reply)| (replies, Some(reply)))?;
+            if let Some(Reply::Ready { .. }) = reply {
+                match &mut *self.socket.lock() {
+                    Some(socket) => {
+                        *socket = replies.get_ref().try_clone().ok()?;
+                        show(News::DaemonIsBack);
+                    }
+                    None => say_goodbye(replies.get_ref()),
+                }
+                reply = answer(&mut replies, show);
+            }
+        }
+    }
+
+    /// A client that leaves tries once more, at once: only a daemon can tidy up, or guard what is left running.
+    fn reconnect(&self, state: &State, rejoin: &Request, show: fn(News)) -> Option<(BufReader<UnixStream>, Reply)> {
+        let mut last_reason = String::new();
+        loop {
+            let has_left = !self
+                .left
+                .wait_while_for(&mut self.socket.lock(), |socket| socket.is_some(), RESTART_DELAY)
+                .timed_out();
+            let reason = match connect(state, rejoin, show) {
+                Ok(connection) => return Some(connection),
+                Err(error) => format!("{error:#}"),
+            };
+            if reason != last_reason {
+                show(News::CannotRestart(reason.clone()));
+            }
+            if has_left {
+                return None;
+            }
+            last_reason = reason;
+        }
+    }
+}
+
+fn say_goodbye(socket: &UnixStream) {
+    _ = send(socket, &Request::Leave);
+    _ = socket.shutdown(Shutdown::Write);
+}
+
+/// Puts one question to the daemon.
+pub(crate) fn ask(state: &State, request: &Request) -> Result<Reply> {
+    Ok(connect(state, request, drop)?.1)
+}
+
+/// As [`ask`], but `None` if there is no daemon.
+pub(crate) fn ask_if_running(state: &State, request: &Request) -> Result<Option<Reply>> {
+    let Some(socket) = UnixStream::connect(state.entry(SOCKET)).ok().filter(|socket| send(socket, request).is_ok())
+    else {
+        return Ok(None);
+    };
+    match answer(&mut BufReader::new(socket), drop) {
+        Some(Reply::Failed(reason)) => bail!(reason),
+        reply => Ok(reply),
+    }
+}
+
+fn connect(state: &State, request: &Request, show: fn(News)) -> Result<(BufReader<UnixStream>, Reply)> {
     let (start, mut has_started) = (Instant::now(), false);
     while start.elapsed() < PATIENCE {
         // A daemon holds the lock for as long as it lives.
@@ -31,19 +172,27 @@ pub(crate) fn connect(state: &State, watch: &Watch, show: impl Fn(Reply)) -> Res
             }
             Err(_) => UnixStream::connect(state.entry(SOCKET)).ok(),
         };
-        if let Some(mut socket) = socket.filter(|socket| send(socket, watch).is_ok()).map(BufReader::new) {
-            while let Some(reply) = receive(&mut socket) {
-                match reply {
-                    Reply::Ready { authority } => return Ok((socket, authority)),
-                    Reply::Failed(reason) => bail!(reason),
-                    other => show(other),
-                }
+        if let Some(mut socket) = socket.filter(|socket| send(socket, request).is_ok()).map(BufReader::new) {
+            match answer(&mut socket, show) {
+                Some(Reply::Failed(reason)) => bail!(reason),
+                Some(reply) => return Ok((socket, reply)),
+                None => {}
             }
         }
         // The daemon was just starting or just leaving.
         thread::sleep(Duration::from_millis(5));
     }
     bail!("the daemon does not answer: see {}", state.path().join("daemon.log").display())
+}
+
+/// Shows events until another reply comes. `None` if the daemon has gone.
+fn answer(replies: &mut BufReader<UnixStream>, show: fn(News)) -> Option<Reply> {
+    loop {
+        match receive(replies)? {
+            Reply::Event(event) => show(News::Event(event)),
+            reply => return Some(reply),
+        }
+    }
 }
 
 /// The daemon gets the listening socket as its input and the lock as its output, so there is nothing to wait for.
@@ -57,13 +206,15 @@ fn start_daemon(state: &State, lock: fs::File) -> Result<UnixStream> {
     daemon.arg0("sentinel").arg("embedded-daemon").arg("--state-dir").arg(state.path());
     daemon.env_clear().current_dir("/");
     daemon.stdin(OwnedFd::from(listener)).stdout(lock).stderr(state.private_file("daemon.log")?);
-    // SAFETY: both are plain system calls. The daemon may outlive this terminal and whatever else `run` was handed.
+    // SAFETY: these are plain system calls. The daemon may outlive this terminal and whatever else `run` was handed.
     unsafe {
         daemon.pre_exec(|| {
             libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            SigSet::empty().thread_set_mask()?;
             Ok(nix::unistd::setsid().map(drop)?)
         })
     };
-    daemon.spawn()?;
+    let mut daemon = daemon.spawn()?;
+    thread::spawn(move || daemon.wait());
     Ok(socket)
 }

@@ -1,35 +1,57 @@
-//! The control socket between `run` and the daemon: one JSON message a line.
+//! The control socket between the commands and the daemon: one JSON message a line.
 
 mod client;
+mod keeper;
 mod server;
 
 use std::io::{BufRead, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-pub(crate) use client::connect;
+pub(crate) use client::{Client, End, News, ask, ask_if_running};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub(crate) use server::serve;
 
 use crate::account::Account;
 use crate::record::{Event, Tally};
+use crate::status::Status;
 
 const SOCKET: &str = "control.sock";
 const MESSAGE_LIMIT: u64 = 16 << 20;
 
-/// Asks for a cgroup to be guarded. The sender's folder, environment and namespaces are the group's.
-/// It then shuts down its side of the socket once the command has ended.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Guard(Box<Watch>),
+    /// Takes up the group of this name again, after the daemon that guarded it has died.
+    Rejoin(String),
+    /// Follows either of those: the command has ended, or the adopted cgroup is to be let go.
+    Leave,
+    Status,
+    Authority,
+}
+
+/// What is to be guarded, and how.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Watch {
-    pub(crate) cgroup: PathBuf,
+    pub(crate) name: String,
+    pub(crate) subject: Subject,
     pub(crate) account: Account,
     /// The text of the configuration.
     pub(crate) config: String,
     /// The certificates that servers are verified with, as PEM.
     pub(crate) roots: String,
     /// A folder to remove when the group's last process has gone.
-    pub(crate) scratch: PathBuf,
+    pub(crate) scratch: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Subject {
+    /// A command that the sender is about to start, with its own folder, environment and namespaces, in a cgroup that
+    /// the daemon makes.
+    Launched { cgroup: PathBuf },
+    /// A cgroup that something else made.
+    Adopted { cgroup: PathBuf },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,19 +62,20 @@ pub(crate) enum Reply {
     },
     Failed(String),
     Event(Box<Event>),
-    /// The command has ended. `lingering` says that it left processes behind, which stay guarded.
+    /// The group has ended, or the sender has left it. `lingering` says that it still has processes, which stay guarded.
     Ended {
         tally: Tally,
         lingering: bool,
     },
+    Status(Status),
 }
 
-pub(crate) fn send(mut socket: impl Write, message: &impl Serialize) -> Result<()> {
+fn send(mut socket: impl Write, message: &impl Serialize) -> Result<()> {
     Ok(socket.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes())?)
 }
 
 /// The next message, or `None` if the other side has gone.
-pub(crate) fn receive<T: DeserializeOwned>(socket: &mut impl BufRead) -> Option<T> {
+fn receive<T: DeserializeOwned>(socket: &mut impl BufRead) -> Option<T> {
     let mut line = String::new();
     socket.take(MESSAGE_LIMIT).read_line(&mut line).ok()?;
     serde_json::from_str(&line).ok()

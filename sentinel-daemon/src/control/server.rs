@@ -1,77 +1,142 @@
-//! The daemon's side of the control socket. Each connection is one guarded group, on a thread of its own.
+//! The daemon's side of the control socket. Each connection, and each group, has a thread of its own.
 
+use std::collections::HashMap;
 use std::io::{self, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, sync_channel};
-use std::{process, thread};
+use std::{fs, process, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use parking_lot::Mutex;
 
-use super::{Reply, Watch, receive, send};
+use super::keeper::{Door, Keeper};
+use super::{Reply, Request, SOCKET, Watch, receive, send};
 use crate::daemon::Daemon;
 use crate::group::Group;
+use crate::note::Note;
+use crate::record::Tally;
+use crate::status::{GroupStatus, Status};
 
-/// Serves the listening socket on standard input until the last group has ended.
+struct Server {
+    /// A damaged state folder is reported to the command that is waiting, where the user sees it.
+    daemon: Result<Arc<Daemon>>,
+    doors: Mutex<HashMap<String, Arc<Door>>>,
+    threads: Mutex<usize>,
+}
+
+/// Picks up the groups of a daemon that died, and serves the listening socket on standard input until none is left.
 pub(crate) fn serve(state: &Path) -> Result<()> {
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // A damaged state folder is reported to the `run` that is waiting, where the user sees it.
-    let daemon = Arc::new(Daemon::start(state).map(Arc::new));
-    let connections = Arc::new(Mutex::new(0_usize));
-    loop {
-        let (socket, _) = listener.accept().context("cannot accept on the control socket")?;
-        *connections.lock() += 1;
-        let (daemon, connections) = (daemon.clone(), connections.clone());
-        thread::Builder::new().name("group".into()).spawn(move || {
-            converse(&socket, &daemon);
-            let mut connections = connections.lock();
-            *connections -= 1;
-            if *connections == 0 {
-                process::exit(0);
+    // The command that started the daemon is already waiting, and counts from now on.
+    let server =
+        Arc::new(Server { daemon: Daemon::start(state).map(Arc::new), doors: Mutex::default(), threads: 1.into() });
+    if let Ok(daemon) = &server.daemon {
+        for note in Note::all(&daemon.state) {
+            _ = server.join(daemon, &note.watch.name, None, None).inspect_err(|error| log::error!("{error:#}"));
+        }
+    }
+    for (number, socket) in listener.incoming().enumerate() {
+        let socket = socket.context("cannot accept on the control socket")?;
+        server.spawn("control", move |server| {
+            if let Err(error) = server.converse(&socket) {
+                _ = send(&socket, &Reply::Failed(format!("{error:#}")));
             }
         })?;
-    }
-}
-
-fn converse(socket: &UnixStream, daemon: &Result<Arc<Daemon>>) {
-    let (replies, queue) = sync_channel(1024);
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            for reply in queue {
-                let is_last = matches!(reply, Reply::Failed(_) | Reply::Ended { .. });
-                if send(socket, &reply).is_err() || is_last {
-                    break;
-                }
-            }
-        });
-        if let Err(error) = guard(socket, daemon, &replies) {
-            _ = replies.send(Reply::Failed(format!("{error:#}")));
+        if number == 0 {
+            server.retire();
         }
-    });
+    }
+    Ok(())
 }
 
-fn guard(socket: &UnixStream, daemon: &Result<Arc<Daemon>>, replies: &SyncSender<Reply>) -> Result<()> {
-    let peer = getsockopt(socket, PeerCredentials)?;
-    ensure!(peer.uid() == 0, "only root may use the control socket");
-    let watch: Watch = receive(&mut BufReader::new(socket)).context("the daemon is of another version")?;
-    let daemon = daemon.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?;
-    let (group, gate) = Group::start(daemon, watch, peer.pid(), replies.clone())?;
-    _ = replies.send(Reply::Ready { authority: daemon.authority.certificate().to_owned() });
-
-    group.observe_until(Some(socket.as_fd()));
-    let lingering = !group.cgroup.is_empty();
-    let end = || _ = replies.send(Reply::Ended { tally: group.reporter.tally(), lingering });
-    if lingering {
-        group.reporter.flush();
-        end();
-        group.observe_until(None);
+impl Server {
+    fn converse(self: &Arc<Self>, socket: &UnixStream) -> Result<()> {
+        let peer = getsockopt(socket, PeerCredentials)?;
+        ensure!(peer.uid() == 0, "only root may use the control socket");
+        let request = receive(&mut BufReader::new(socket)).context("the daemon is of another version")?;
+        let daemon = self.daemon.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+        let client = Some(socket.try_clone()?);
+        match request {
+            Request::Guard(watch) => {
+                self.join(daemon, &watch.name.clone(), client, Some((*watch, peer.pid().cast_unsigned())))
+            }
+            Request::Rejoin(name) => self.join(daemon, &name, client, None),
+            Request::Authority => send(socket, &Reply::Ready { authority: daemon.authority.certificate().to_owned() }),
+            Request::Status => {
+                let doors: Vec<Arc<Door>> = self.doors.lock().values().cloned().collect();
+                let mut groups: Vec<_> =
+                    doors.iter().filter_map(|door| Some(GroupStatus::of(&*door.group()?))).collect();
+                groups.sort_by(|one, other| one.name.cmp(&other.name));
+                send(socket, &Reply::Status(Status { daemon: Some(process::id()), groups, stranded: Vec::new() }))
+            }
+            Request::Leave => bail!("there is no group to leave"),
+        }
     }
-    gate.close();
-    group.finish();
-    end();
-    Ok(())
+
+    /// Brings a client to the group of this name: one that is guarded, else one that a dead daemon left, else a `new`
+    /// one.
+    fn join(
+        self: &Arc<Self>,
+        daemon: &Arc<Daemon>,
+        name: &str,
+        client: Option<UnixStream>,
+        new: Option<(Watch, u32)>,
+    ) -> Result<()> {
+        let mut doors = self.doors.lock();
+        let note = Note::named(&daemon.state, name);
+        if let Some((note, (watch, _))) = note.as_ref().zip(new.as_ref()) {
+            let is_same = note.watch.config == watch.config;
+            ensure!(
+                is_same,
+                "it is already guarded under another configuration: watch it with that one, and interrupt"
+            );
+        }
+        if let Some(door) = doors.get(name) {
+            return client.map_or(Ok(()), |client| door.knock(client));
+        }
+        let orphan = match note {
+            Some(note) if note.members().is_empty() => note.clear(&daemon.state).map(|()| None)?,
+            note => note,
+        };
+        if orphan.is_none() && new.is_none() {
+            return client
+                .map_or(Ok(()), |client| send(client, &Reply::Ended { tally: Tally::default(), lingering: false }));
+        }
+        let (door, daemon, name) = (Arc::new(Door::new()?), daemon.clone(), name.to_owned());
+        doors.insert(name.clone(), door.clone());
+        self.spawn("group", move |server| {
+            Keeper::new(&door, client).keep(
+                |terminal| match (orphan, new) {
+                    (Some(note), _) => Group::resume(&daemon, note, terminal),
+                    (None, new) => {
+                        new.context("no group").and_then(|(watch, pid)| Group::start(&daemon, watch, pid, terminal))
+                    }
+                },
+                || _ = server.doors.lock().remove(&name),
+            );
+        })
+    }
+
+    fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Arc<Self>) + Send + 'static) -> Result<()> {
+        *self.threads.lock() += 1;
+        let server = self.clone();
+        let spawned = thread::Builder::new().name(name.into()).spawn(move || {
+            work(&server);
+            server.retire();
+        });
+        Ok(spawned.map(drop).inspect_err(|_| *self.threads.lock() -= 1)?)
+    }
+
+    /// The daemon ends with its last thread.
+    fn retire(&self) {
+        let mut threads = self.threads.lock();
+        *threads -= 1;
+        if *threads == 0 {
+            _ = self.daemon.as_ref().map(|daemon| fs::remove_file(daemon.state.entry(SOCKET)));
+            process::exit(0);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Inspects DNS queries and passes them to the server that they were meant for.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ pub(super) async fn serve(group: Arc<Group>, socket: UdpSocket) {
         let socket = socket.clone();
         tokio::spawn(async move {
             let answer = match clear(&link, &query).await {
-                Ok(()) => ask(&link, &query).await.ok().or_else(|| failure(&query, RCODE::ServerFailure)),
+                Ok(()) => ask(link.address, &query).await.ok().or_else(|| failure(&query, RCODE::ServerFailure)),
                 Err(_) => failure(&query, RCODE::Refused),
             };
             if let Some(answer) = answer {
@@ -66,10 +66,10 @@ async fn clear(link: &Link, query: &[u8]) -> Result<(), Refusal> {
     }
 }
 
-async fn ask(link: &Link, query: &[u8]) -> io::Result<Vec<u8>> {
-    let any: IpAddr = if link.address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+pub(super) async fn ask(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;
-    socket.connect(link.address).await?;
+    socket.connect(server).await?;
     socket.send(query).await?;
     let mut answer = Vec::with_capacity(DATAGRAM_LIMIT);
     tokio::time::timeout(PATIENCE, socket.recv_buf(&mut answer)).await??;

@@ -7,6 +7,7 @@ mod dns;
 mod http;
 mod link;
 mod model;
+mod names;
 mod network;
 mod opening;
 mod socks;
@@ -17,16 +18,20 @@ mod verdict;
 mod window;
 mod wire;
 
+use std::future::poll_fn;
 use std::io;
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
-use std::time::Duration;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 pub(crate) use authority::Authority;
 pub(crate) use link::host_of;
 pub(crate) use model::Private;
-pub(crate) use network::Network;
+pub(crate) use names::Names;
+pub(crate) use network::{Network, proxies_in};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::runtime::Runtime;
 
@@ -35,41 +40,48 @@ use crate::group::Group;
 use crate::observe::Transport;
 
 const MOST_THREADS: usize = 4;
-/// How long data that a finished command sent just before its end may take to get through.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long the verdicts on what a command sent just before its end are waited for. They take far less, but a
+/// connection lasts until its server closes it too.
+const LAST_VERDICTS: Duration = Duration::from_millis(250);
+/// How long that data may take to reach a slow server.
+const LAST_WORDS: Duration = Duration::from_secs(120);
+
+/// The TCP and DNS port for IPv4, then for IPv6.
+pub(crate) type Ports = [[u16; 2]; 2];
 
 /// A group's loopback sockets, for IPv4 and, if the host has it, IPv6.
 pub(crate) struct Listeners([Option<(net::TcpListener, net::UdpSocket)>; 2]);
 
 impl Listeners {
-    pub(crate) fn bind() -> Result<Self> {
-        let bind = |address: IpAddr| -> io::Result<_> {
-            let (tcp, udp) = (net::TcpListener::bind((address, 0))?, net::UdpSocket::bind((address, 0))?);
+    /// Takes the `wished` ports where they are free, and any others where not.
+    pub(crate) fn bind(wished: Ports) -> Result<Self> {
+        let bind = |address: IpAddr, ports: [u16; 2]| -> io::Result<_> {
+            let [tcp, udp] = ports.map(|port| [port, 0].map(|port| SocketAddr::new(address, port)));
+            let (tcp, udp) = (net::TcpListener::bind(&tcp[..])?, net::UdpSocket::bind(&udp[..])?);
             nix::sys::socket::listen(&tcp, nix::sys::socket::Backlog::MAXCONN)?;
             tcp.set_nonblocking(true)?;
             udp.set_nonblocking(true)?;
             Ok((tcp, udp))
         };
-        let v4 =
-            bind(Ipv4Addr::LOCALHOST.into()).context("cannot listen on 127.0.0.1: is the loopback interface up?")?;
-        Ok(Self([Some(v4), bind(Ipv6Addr::LOCALHOST.into()).ok()]))
+        let v4 = bind(Ipv4Addr::LOCALHOST.into(), wished[0])
+            .context("cannot listen on 127.0.0.1: is the loopback interface up?")?;
+        Ok(Self([Some(v4), bind(Ipv6Addr::LOCALHOST.into(), wished[1]).ok()]))
     }
 
-    /// What the kernel programs need to send sockets here.
-    pub(crate) fn describe(&self, tag: u32, enforces: u32) -> io::Result<sentinel_ebpf::Gate> {
-        let mut gate = sentinel_ebpf::Gate { tcp: [0; 2], dns: [0; 2], tag, enforces };
-        for (family, sockets) in self.0.iter().enumerate() {
-            if let Some((tcp, udp)) = sockets {
-                (gate.tcp[family], gate.dns[family]) = (tcp.local_addr()?.port(), udp.local_addr()?.port());
-            }
-        }
-        Ok(gate)
+    /// Zero for a family that the host lacks.
+    pub(crate) fn ports(&self) -> Ports {
+        let port = |address: io::Result<SocketAddr>| address.map_or(0, |address| address.port());
+        let ports = |(tcp, udp): &(net::TcpListener, net::UdpSocket)| [port(tcp.local_addr()), port(udp.local_addr())];
+        self.0.each_ref().map(|sockets| sockets.as_ref().map_or([0; 2], ports))
     }
 }
 
 /// A group's gate. Its threads are in the network namespace of the thread that opened it.
 pub(crate) struct Gate {
     runtime: Runtime,
+    /// Where connections wait to be accepted.
+    queues: Vec<net::TcpListener>,
+    /// Each connection holds a copy.
     busy: Arc<()>,
 }
 
@@ -81,38 +93,54 @@ impl Gate {
             .thread_name("gate")
             .enable_all()
             .build()?;
-        let (_inside, busy) = (runtime.enter(), Arc::new(()));
+        let (_inside, busy, mut queues) = (runtime.enter(), Arc::new(()), Vec::new());
         for (tcp, udp) in listeners.0.into_iter().flatten() {
+            queues.push(tcp.try_clone()?);
             runtime.spawn(accept(group.clone(), TcpListener::from_std(tcp)?, Arc::downgrade(&busy)));
             runtime.spawn(dns::serve(group.clone(), UdpSocket::from_std(udp)?));
         }
-        Ok(Self { runtime, busy })
+        Ok(Self { runtime, queues, busy })
+    }
+
+    /// Waits, for a moment at most, until what a group sent just before its end has been judged.
+    pub(crate) fn settle(&self) {
+        self.wait_until_idle(LAST_VERDICTS, Duration::from_micros(200));
     }
 
     /// Lets the connections of a group that has ended finish, as the kernel would have.
     pub(crate) fn close(self) {
-        self.runtime.block_on(async {
-            let idle = async {
-                loop {
-                    tokio::time::sleep(Duration::from_millis(1)).await;
-                    if Arc::strong_count(&self.busy) == 1 {
-                        break;
-                    }
-                }
-            };
-            _ = tokio::time::timeout(LAST_WORDS, idle).await;
-        });
+        self.wait_until_idle(LAST_WORDS, Duration::from_millis(20));
+        self.cut();
+    }
+
+    /// Ends every connection now.
+    pub(crate) fn cut(self) {
         self.runtime.shutdown_timeout(Duration::from_millis(100));
+    }
+
+    fn wait_until_idle(&self, limit: Duration, step: Duration) {
+        let start = Instant::now();
+        let mut queues: Vec<_> =
+            self.queues.iter().map(|queue| PollFd::new(queue.as_fd(), PollFlags::POLLIN)).collect();
+        // In this order, since a connection counts as busy before it leaves its queue.
+        while (poll(&mut queues, PollTimeout::ZERO) != Ok(0) || Arc::strong_count(&self.busy) > 1)
+            && start.elapsed() < limit
+        {
+            std::thread::sleep(step);
+        }
     }
 }
 
-async fn accept(group: Arc<Group>, listener: TcpListener, busy: std::sync::Weak<()>) {
+async fn accept(group: Arc<Group>, listener: TcpListener, busy: Weak<()>) {
     loop {
-        match listener.accept().await {
-            Ok((client, peer)) => {
+        let next = poll_fn(|context| {
+            let busy = busy.upgrade();
+            listener.poll_accept(context).map_ok(|accepted| (accepted, busy))
+        });
+        match next.await {
+            Ok(((client, peer), busy)) => {
                 // Whoever the kernel did not send here is not watched, and is not served.
                 if let Some(link) = link_of(&group, peer, Transport::Tcp) {
-                    let busy = busy.upgrade();
                     tokio::spawn(async move {
                         connection::accepted(link, client).await;
                         drop(busy);

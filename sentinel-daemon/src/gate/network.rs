@@ -14,22 +14,31 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
+use super::Names;
+
 const NAME_LIFE: Duration = Duration::from_secs(30);
 const NAME_LIMIT: usize = 1024;
 
 pub(crate) struct Network {
     roots: String,
     client: OnceLock<Result<ClientConfig, String>>,
-    /// The proxies in the user's environment.
-    proxies: Vec<Uri>,
+    /// The hosts of the proxies in the user's environment.
+    proxies: Vec<String>,
+    /// A container's own names. Other groups use the host's resolver.
+    own_names: Option<Names>,
     names: Mutex<HashMap<String, (Instant, Vec<IpAddr>)>>,
 }
 
+/// The hosts of the proxies that an environment names.
+pub(crate) fn proxies_in(variables: &[(String, String)]) -> Vec<String> {
+    let is_proxy = |name: &str| ["http_proxy", "https_proxy", "all_proxy"].contains(&name.to_lowercase().as_str());
+    let urls = variables.iter().filter(|(name, _)| is_proxy(name)).filter_map(|(_, url)| url.parse::<Uri>().ok());
+    urls.filter_map(|url| url.authority().map(super::host_of)).collect()
+}
+
 impl Network {
-    pub(crate) fn new(roots: String, variables: &[(String, String)]) -> Self {
-        let is_proxy = |name: &str| ["http_proxy", "https_proxy", "all_proxy"].contains(&name.to_lowercase().as_str());
-        let proxies = variables.iter().filter(|(name, _)| is_proxy(name)).filter_map(|(_, url)| url.parse().ok());
-        Self { roots, client: OnceLock::new(), proxies: proxies.collect(), names: Mutex::default() }
+    pub(crate) fn new(roots: String, proxies: Vec<String>, own_names: Option<Names>) -> Self {
+        Self { roots, client: OnceLock::new(), proxies, own_names, names: Mutex::default() }
     }
 
     /// A TLS client that verifies servers and offers `protocols`.
@@ -39,7 +48,7 @@ impl Network {
         Ok(Arc::new(config).into())
     }
 
-    /// The addresses of a name by the host's own resolver, which the agent cannot mislead.
+    /// The addresses of a name by a resolver that the agent cannot mislead.
     pub(super) async fn resolve(&self, name: &str) -> Vec<IpAddr> {
         if let Ok(address) = name.parse::<IpAddr>() {
             return vec![address.to_canonical()];
@@ -47,8 +56,10 @@ impl Network {
         if let Some((_, addresses)) = self.names.lock().get(name).filter(|(time, _)| time.elapsed() < NAME_LIFE) {
             return addresses.clone();
         }
-        let found = tokio::net::lookup_host((name, 0)).await.into_iter().flatten();
-        let addresses: Vec<IpAddr> = found.map(|address| address.ip()).collect();
+        let addresses = match &self.own_names {
+            Some(names) => names.resolve(name).await,
+            None => tokio::net::lookup_host((name, 0)).await.into_iter().flatten().map(|found| found.ip()).collect(),
+        };
         let mut names = self.names.lock();
         if names.len() >= NAME_LIMIT {
             names.clear();
@@ -61,8 +72,8 @@ impl Network {
 
     /// Whether a proxy at this address is the user's own, and so goes where it is asked to.
     pub(super) async fn is_own_proxy(&self, address: IpAddr) -> bool {
-        for proxy in self.proxies.iter().filter_map(Uri::authority) {
-            if self.resolve(&super::host_of(proxy)).await.contains(&address) {
+        for proxy in &self.proxies {
+            if self.resolve(proxy).await.contains(&address) {
                 return true;
             }
         }

@@ -14,7 +14,7 @@ pub(crate) use confine::{Confinement, Settings as ConfineSettings};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 pub(crate) use signals::{Signals, end_like};
-pub(crate) use trust::Trust;
+pub(crate) use trust::{SYSTEM_BUNDLES, Trust};
 
 use crate::account::Account;
 use crate::observe::Cgroup;

@@ -5,12 +5,14 @@ use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nix::dir::{Dir, Type};
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::unistd::{AccessFlags, faccessat};
+use sentinel_core::learn::FILE_LIMIT;
 
 use crate::account::Account;
 
@@ -18,6 +20,8 @@ const PATH_LIMIT: usize = libc::PATH_MAX as usize;
 
 pub(crate) struct Files {
     root: File,
+    /// A mount namespace is taken apart when its last process ends, unless it is held.
+    _mounts: File,
     pub(super) account: Account,
 }
 
@@ -37,13 +41,34 @@ pub(super) struct Identity {
 
 impl Files {
     /// The view from the root folder of process `pid`.
-    pub(crate) fn of(pid: i32, account: Account) -> io::Result<Self> {
-        Ok(Self { root: File::open(format!("/proc/{pid}/root"))?, account })
+    pub(crate) fn of(pid: u32, account: Account) -> io::Result<Self> {
+        let open = |name| File::open(format!("/proc/{pid}/{name}"));
+        Ok(Self { root: open("root")?, _mounts: open("ns/mnt")?, account })
     }
 
     /// The daemon's own way to an absolute path that the agent has no say in.
     pub(crate) fn reach(&self, path: &Path) -> PathBuf {
         descriptor_path(&self.root).join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// The text of a regular file of a usual size, if the agent can read it.
+    pub(crate) fn text(&self, path: &Path) -> Option<String> {
+        let found = self.find(path).ok().filter(|found| found.about.is_file() && !found.is_synthetic())?;
+        Some(String::from_utf8_lossy(&self.read(&found, FILE_LIMIT).ok()??).into_owned())
+    }
+
+    /// Whether the agent may connect to a Unix socket at this path.
+    pub(crate) fn can_connect(&self, path: &Path) -> bool {
+        let may_write = |found: &Found| {
+            let flags = AtFlags::AT_EACCESS | AtFlags::AT_EMPTY_PATH;
+            self.account.with_rights(|| faccessat(&found.place, "", AccessFlags::W_OK, flags).is_ok())
+        };
+        self.find(path).is_ok_and(|found| found.about.file_type().is_socket() && may_write(&found))
+    }
+
+    /// The file at this path, found but not opened.
+    pub(crate) fn place(&self, path: &Path) -> io::Result<File> {
+        Ok(self.find(path)?.place)
     }
 
     pub(super) fn find(&self, path: &Path) -> io::Result<Found> {

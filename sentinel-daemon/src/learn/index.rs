@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use sentinel_core::learn::PathRules;
+use serde::{Deserialize, Serialize};
 
 use super::Files;
 
@@ -23,17 +24,25 @@ const PLACE_VARIABLES: [&str; 7] = [
 ];
 
 /// What a guarded command starts with.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
+    #[serde(with = "any_path")]
     pub(super) folder: PathBuf,
     /// Its environment, and the assignments in its arguments, as in `env TOKEN=... agent`.
     pub(crate) variables: Vec<(String, String)>,
 }
 
 impl Start {
-    /// Taken from the `run` that is about to start the command.
-    pub(crate) fn of(pid: i32) -> io::Result<Self> {
+    /// Taken from the `run` that is about to start the command, or from the agent of an adopted cgroup.
+    pub(crate) fn of(pid: u32) -> io::Result<Self> {
         let words = [fs::read(format!("/proc/{pid}/environ"))?, fs::read(format!("/proc/{pid}/cmdline"))?].concat();
         Ok(Self { folder: fs::read_link(format!("/proc/{pid}/cwd"))?, variables: assignments(&words) })
+    }
+
+    /// What a restart needs of it, which is no secret.
+    pub(crate) fn lasting(&self) -> Self {
+        let says_where = |(name, _): &&(String, String)| name == "HOME" || PLACE_VARIABLES.contains(&name.as_str());
+        Self { folder: self.folder.clone(), variables: self.variables.iter().filter(says_where).cloned().collect() }
     }
 
     /// The files and folders where the user keeps credentials.
@@ -53,6 +62,22 @@ impl Start {
         places.sort();
         places.dedup();
         places
+    }
+}
+
+/// Serde's own form of a path fails on one that is not UTF-8.
+mod any_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(from).map(PathBuf::from)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The cgroup that holds a watched group.
 
 use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+
+use super::Task;
 
 pub(crate) struct Cgroup {
     path: PathBuf,
@@ -13,13 +15,18 @@ pub(crate) struct Cgroup {
 }
 
 impl Cgroup {
-    /// Makes a cgroup at the top of the tree, where only root can move a process out of it.
-    pub(crate) fn create(name: &str) -> Result<Self> {
-        let path = hierarchy()?.join(name);
-        fs::create_dir(&path).with_context(|| format!("cannot make the cgroup {}", path.display()))?;
+    /// The top of the tree. Only root can move a process out of a cgroup that is made there.
+    pub(crate) fn hierarchy() -> Result<PathBuf> {
+        let mounts = Task::of(std::process::id()).context("cannot read /proc")?.mounts();
+        let point = mounts.into_iter().find(|mount| mount.is_cgroup).map(|mount| mount.point);
+        point.context("cgroup v2 is not mounted: boot with systemd.unified_cgroup_hierarchy=1, or mount it")
+    }
+
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        fs::create_dir(path).with_context(|| format!("cannot make the cgroup {}", path.display()))?;
         // Runtimes size their heaps and pools from what they read here.
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
-        Self::open(&path)
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
+        Self::open(path)
     }
 
     pub(crate) fn open(path: &Path) -> Result<Self> {
@@ -35,6 +42,11 @@ impl Cgroup {
         &self.folder
     }
 
+    /// A number that no other cgroup gets until the host restarts.
+    pub(crate) fn id(&self) -> u64 {
+        self.folder.metadata().map_or(0, |about| about.ino())
+    }
+
     /// A file that has priority data when [`Self::is_empty`] may have changed.
     pub(crate) fn events(&self) -> &File {
         &self.events
@@ -45,9 +57,24 @@ impl Cgroup {
         Ok(OpenOptions::new().write(true).open(self.path.join("cgroup.procs"))?)
     }
 
+    /// Its own folder and those of the cgroups nested in it, the outer ones first.
+    pub(crate) fn tree(&self) -> Vec<PathBuf> {
+        let (mut folders, mut next) = (vec![self.path.clone()], 0);
+        while let Some(folder) = folders.get(next) {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            folders.extend(
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+            );
+            next += 1;
+        }
+        folders
+    }
+
+    /// Its processes, with those of nested cgroups.
     pub(crate) fn members(&self) -> Vec<u32> {
-        let members = fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default();
-        members.lines().filter_map(|pid| pid.parse().ok()).collect()
+        let lists: String =
+            self.tree().iter().flat_map(|folder| fs::read_to_string(folder.join("cgroup.procs"))).collect();
+        lists.lines().filter_map(|pid| pid.parse().ok()).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -56,16 +83,7 @@ impl Cgroup {
     }
 
     /// Removes it, and with it the programs that are attached to it. The kernel refuses unless it is empty.
-    pub(crate) fn remove(&self) {
-        _ = fs::remove_dir(&self.path);
+    pub(crate) fn remove(&self) -> bool {
+        self.is_empty() && self.tree().iter().rev().all(|folder| fs::remove_dir(folder).is_ok())
     }
-}
-
-fn hierarchy() -> Result<PathBuf> {
-    let mounts = fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?;
-    let mounts = String::from_utf8_lossy(&mounts);
-    let point = mounts.lines().filter(|line| line.contains(" - cgroup2 ")).find_map(|line| line.split(' ').nth(4));
-    point
-        .map(PathBuf::from)
-        .context("cgroup v2 is not mounted: boot with systemd.unified_cgroup_hierarchy=1, or mount it")
 }

@@ -1,49 +1,43 @@
 //! Loads the kernel programs for one cgroup, and reads what they report.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{self, Array, CgroupArray, Map, MapData, MapError, PerCpuArray, ProgramArray, RingBuf};
 use aya::programs::{CgroupSkb, CgroupSock, CgroupSockAddr, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use aya_obj::generated::{bpf_attach_type as attach, bpf_attr, bpf_cmd};
 use bytemuck::{bytes_of, cast};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use sentinel_core::learn::Clue;
 use sentinel_ebpf::clue::{Bit, LENGTHS, Piece};
-use sentinel_ebpf::{Call, Endpoint, FileId, Gate, Header, Origin, PidNamespace};
+use sentinel_ebpf::{Agent, Call, Endpoint, FileId, Gate, Header, Origin, PidNamespace};
 
-use super::{Cgroup, Observation, Sense, calls, event, offsets};
+use super::hooks::HOOKS;
+use super::{AgentTask, Census, Cgroup, Hooks, Observation, Sense, Task, calls, event, offsets};
 
 const TRACEPOINTS: [&str; 4] = ["sched_process_fork", "sched_process_exec", "sched_process_exit", "sys_exit"];
-const CGROUP_HOOKS: [(&str, attach); 10] = [
-    ("egress", attach::BPF_CGROUP_INET_EGRESS),
-    ("create", attach::BPF_CGROUP_INET_SOCK_CREATE),
-    ("connect4", attach::BPF_CGROUP_INET4_CONNECT),
-    ("connect6", attach::BPF_CGROUP_INET6_CONNECT),
-    ("sendmsg4", attach::BPF_CGROUP_UDP4_SENDMSG),
-    ("sendmsg6", attach::BPF_CGROUP_UDP6_SENDMSG),
-    ("recvmsg4", attach::BPF_CGROUP_UDP4_RECVMSG),
-    ("recvmsg6", attach::BPF_CGROUP_UDP6_RECVMSG),
-    ("getpeername4", attach::BPF_CGROUP_INET4_GETPEERNAME),
-    ("getpeername6", attach::BPF_CGROUP_INET6_GETPEERNAME),
-];
+/// The inode of the PID namespace whose numbers are the kernel's own.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 /// The loaded programs, in the parts that different stages hold.
 pub(crate) struct Probes {
     pub(crate) sensor: Sensor,
     pub(crate) origins: Origins,
+    pub(crate) hooks: Hooks,
+    pub(crate) agents: Agents,
 }
 
 impl Probes {
-    pub(crate) fn attach(cgroup: &Cgroup, gate: Gate, clues: &[Clue]) -> Result<Self> {
+    /// Loads the programs and starts the tracepoints. The caller attaches the [`Hooks`].
+    pub(crate) fn load(cgroup: &Cgroup, gate: Gate, clues: &[Clue]) -> Result<Self> {
         // Each side parses the kernel's BTF, which is most of the time that a start takes.
         let (offsets, mut loader) = thread::scope(|scope| {
             let offsets = scope.spawn(offsets::of_running_kernel);
@@ -59,10 +53,12 @@ impl Probes {
             .override_global("GATE", bytes_of(&gate), true)
             .override_global("PID_NAMESPACE", bytes_of(&namespace), true);
         let needs = "the kernel refused Sentinel's eBPF programs, which need Linux 5.15 or later and full root";
-        Self::start(loader.load(sentinel_ebpf::OBJECT).context(needs)?, cgroup, clues).context(needs)
+        let (ebpf, numbers_agree) =
+            (loader.load(sentinel_ebpf::OBJECT).context(needs)?, namespace.inode == FIRST_PID_NAMESPACE);
+        Self::start(ebpf, cgroup, clues, numbers_agree).context(needs)
     }
 
-    fn start(mut ebpf: Ebpf, cgroup: &Cgroup, clues: &[Clue]) -> Result<Self> {
+    fn start(mut ebpf: Ebpf, cgroup: &Cgroup, clues: &[Clue], numbers_agree: bool) -> Result<Self> {
         for (name, program) in ebpf.programs_mut() {
             match program {
                 Program::RawTracePoint(program) => RawTracePoint::load(program),
@@ -78,7 +74,6 @@ impl Probes {
         calls::table().try_for_each(|(number, call)| table.set(number, cast::<_, [u8; 4]>(call), 0))?;
         let mut table: Array<_, u64> = take(&mut ebpf, "CLUES")?;
         clue_words(clues).into_iter().try_for_each(|(index, word)| table.set(index, word, 0))?;
-        take::<Array<_, u32>>(&mut ebpf, "AWAITED")?.set(0, 1, 0)?;
         let mut tail_calls: ProgramArray<_> = take(&mut ebpf, "RESOLVE")?;
         tail_calls.set(0, program(&mut ebpf, "resolve")?.fd()?, 0)?;
 
@@ -86,11 +81,14 @@ impl Probes {
             let tracepoint: &mut RawTracePoint = program(&mut ebpf, name)?.try_into()?;
             tracepoint.attach(name).with_context(|| format!("attaching `{name}`"))?;
         }
-        for (name, hook) in CGROUP_HOOKS {
-            let program = program(&mut ebpf, name)?.fd()?;
-            attach_for_good(program.as_fd(), cgroup, hook).with_context(|| format!("attaching `{name}`"))?;
+        let mut hooks = Vec::new();
+        for (name, _) in HOOKS {
+            let program = program(&mut ebpf, name)?;
+            hooks.push((program.info()?.id(), program.fd()?.try_clone()?));
         }
         Ok(Self {
+            hooks: Hooks(hooks),
+            agents: Agents { table: take(&mut ebpf, "AGENTS")?, awaited: take(&mut ebpf, "AWAITED")?, numbers_agree },
             origins: Origins(Mutex::new(take(&mut ebpf, "ORIGINS")?)),
             sensor: Sensor {
                 events: take(&mut ebpf, "EVENTS")?,
@@ -98,6 +96,8 @@ impl Probes {
                 known: take(&mut ebpf, "KNOWN")?,
                 outputs: take(&mut ebpf, "OUTPUTS")?,
                 counted: 0,
+                backlog: Vec::new(),
+                numbers_agree,
                 log: EbpfLogger::init(&mut ebpf)?,
                 _programs: (ebpf, tail_calls),
             },
@@ -111,20 +111,6 @@ fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
 
 fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
     Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map `{name}`"))?.try_into()?)
-}
-
-/// Attaches without a link, which aya cannot do. The program then stays when the daemon dies, until the cgroup is
-/// removed or the next daemon replaces it in one step.
-fn attach_for_good(program: BorrowedFd<'_>, cgroup: &Cgroup, hook: attach) -> io::Result<()> {
-    // SAFETY: all zeros are a valid `bpf_attr`, and the kernel reads no more than its size.
-    let result = unsafe {
-        let mut request: bpf_attr = std::mem::zeroed();
-        request.__bindgen_anon_5.__bindgen_anon_1.target_fd = cgroup.folder().as_raw_fd().cast_unsigned();
-        request.__bindgen_anon_5.attach_bpf_fd = program.as_raw_fd().cast_unsigned();
-        request.__bindgen_anon_5.attach_type = hook as u32;
-        libc::syscall(libc::SYS_bpf, bpf_cmd::BPF_PROG_ATTACH as u32, &raw const request, size_of::<bpf_attr>())
-    };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn clue_words(clues: &[Clue]) -> HashMap<u32, u64> {
@@ -160,19 +146,39 @@ pub(crate) struct Sensor {
     known: maps::HashMap<MapData, u64, u8>,
     outputs: maps::HashMap<MapData, [u8; size_of::<FileId>()], u8>,
     counted: u64,
+    /// Events for what happened before the probes were there.
+    backlog: Vec<Vec<u8>>,
+    /// Whether the daemon's numbers for processes are the kernel's.
+    numbers_agree: bool,
     log: EbpfLogger<&'static dyn log::Log>,
     _programs: (Ebpf, ProgramArray<MapData>),
+}
+
+/// The probes cannot number a process of a nested PID namespace as the daemon does, and need not if the kernel's
+/// number serves.
+fn with_local_pid(event: &[u8], numbers_agree: bool) -> Cow<'_, [u8]> {
+    let Some((header, rest)) = event.split_at_checked(size_of::<Header>()) else { return event.into() };
+    match bytemuck::pod_read_unaligned(header) {
+        header @ Header { local_pid: 0, .. } if numbers_agree => {
+            [bytes_of(&Header { local_pid: header.pid, ..header }), rest].concat().into()
+        }
+        _ => event.into(),
+    }
 }
 
 impl Sense for Sensor {
     fn drain(&mut self, visit: &mut dyn FnMut(&Header, Observation<'_>)) -> u64 {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(std::time::Duration::from).unwrap_or_default();
+        for (header, observation) in std::mem::take(&mut self.backlog).iter().filter_map(|bytes| event::decode(bytes)) {
+            visit(&header, observation);
+        }
         loop {
             let visit_one = |(header, observation): (Header, Observation<'_>)| {
                 visit(&header, observation);
                 header.time
             };
-            let Some(time) = self.events.next().map(|bytes| event::decode(&bytes).map_or(0, visit_one)) else {
+            let decode = |bytes: &[u8]| event::decode(&with_local_pid(bytes, self.numbers_agree)).map_or(0, visit_one);
+            let Some(time) = self.events.next().map(|bytes| decode(&bytes)) else {
                 // An event that another processor is still writing hides the finished ones behind it.
                 if poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0) {
                     break;
@@ -202,6 +208,46 @@ impl Sense for Sensor {
 impl AsFd for Sensor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.events.as_fd()
+    }
+}
+
+/// The kernel's list of the processes that are the agent itself.
+pub(crate) struct Agents {
+    table: maps::HashMap<MapData, u32, [u8; size_of::<Agent>()]>,
+    awaited: Array<MapData, u32>,
+    numbers_agree: bool,
+}
+
+impl Agents {
+    /// Takes the next process that starts a program for the guarded command.
+    pub(crate) fn await_first(&mut self) -> Result<()> {
+        Ok(self.awaited.set(0, 1, 0)?)
+    }
+
+    /// Makes the processes that are already running known, to the kernel and through `sensor`. False if the daemon
+    /// cannot name them to the kernel.
+    pub(crate) fn refill(&mut self, census: &Census, agents: &[AgentTask], sensor: &mut Sensor) -> Result<bool> {
+        if self.numbers_agree {
+            for AgentTask { task, executable } in agents {
+                let Some(program) = task.inode("exe") else { continue };
+                let agent = Agent { executable: program, is_first: executable.is_none().into() };
+                self.table.insert(task.pid, cast::<_, [u8; size_of::<Agent>()]>(agent), 0)?;
+                // Its exit may have come first, and its number must not pass to a command.
+                if !task.is_alive() {
+                    _ = self.table.remove(&task.pid);
+                }
+            }
+            sensor.backlog = census.events(agents);
+        }
+        Ok(self.numbers_agree)
+    }
+
+    pub(crate) fn all(&self) -> Vec<AgentTask> {
+        let listed = |(pid, agent)| {
+            let Agent { executable, is_first } = cast(agent);
+            Some(AgentTask { task: Task::of(pid)?, executable: (is_first == 0).then_some(executable) })
+        };
+        self.table.iter().flatten().filter(|_| self.numbers_agree).filter_map(listed).collect()
     }
 }
 

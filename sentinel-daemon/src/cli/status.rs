@@ -1,0 +1,49 @@
+//! `sentinel status`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::Args;
+
+use super::StateFolder;
+use crate::control::{self, Reply, Request};
+use crate::note::Note;
+use crate::status;
+
+/// Show each watched group, and which protections are live for it
+#[derive(Args)]
+pub(super) struct Status {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Start the daemon if it has died, so that the groups it left have a network again
+    #[arg(long)]
+    resume: bool,
+    #[command(flatten)]
+    state: StateFolder,
+}
+
+impl Status {
+    pub(super) fn run(self) -> Result<()> {
+        let (mut status, mut remedy) = (status::Status::default(), None);
+        if self.state.state_dir.try_exists().unwrap_or(true) {
+            let state = self.state.open()?;
+            let reply = match self.resume {
+                true => Some(control::ask(&state, &Request::Status)?),
+                false => control::ask_if_running(&state, &Request::Status)?,
+            };
+            if let Some(Reply::Status(answer)) = reply {
+                status = answer;
+            }
+            status.add_stranded(Note::all(&state));
+            remedy =
+                (status.daemon.is_none() && !status.stranded.is_empty()).then(|| state.command("status", "--resume"));
+        }
+        let text = match (self.json, remedy) {
+            (true, _) => serde_json::to_string(&status)? + "\n",
+            (false, Some(remedy)) => format!("{status}\nTo guard them again: {remedy}\n"),
+            (false, None) => status.to_string(),
+        };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}

@@ -1,0 +1,168 @@
+//! Sees one group through from its start to its end, while clients come and go.
+
+use std::io::BufReader;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread::{self, JoinHandle};
+
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::Mutex;
+
+use super::{Reply, Request, receive, send};
+use crate::gate::Gate;
+use crate::group::Group;
+
+/// How other threads reach a group.
+pub(super) struct Door {
+    group: OnceLock<Weak<Group>>,
+    visitors: Mutex<Vec<UnixStream>>,
+    bell: EventFd,
+}
+
+impl Door {
+    pub(super) fn new() -> Result<Self> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self { group: OnceLock::new(), visitors: Mutex::default(), bell })
+    }
+
+    /// Waits for a group that is just starting.
+    pub(super) fn group(&self) -> Option<Arc<Group>> {
+        self.group.wait().upgrade()
+    }
+
+    pub(super) fn knock(&self, client: UnixStream) -> Result<()> {
+        self.visitors.lock().push(client);
+        Ok(self.bell.write(1).map(drop)?)
+    }
+}
+
+pub(super) struct Keeper<'a> {
+    door: &'a Door,
+    replies: SyncSender<Reply>,
+    /// While there is no client, the first events wait here for the next.
+    queue: Option<Receiver<Reply>>,
+    /// With the thread that passes the queue on to it.
+    client: Option<(Arc<UnixStream>, JoinHandle<Receiver<Reply>>)>,
+}
+
+impl<'a> Keeper<'a> {
+    pub(super) fn new(door: &'a Door, client: Option<UnixStream>) -> Self {
+        let (replies, queue) = sync_channel(1024);
+        let mut keeper = Self { door, replies, queue: Some(queue), client: None };
+        client.into_iter().for_each(|client| keeper.admit(client));
+        keeper
+    }
+
+    pub(super) fn keep(
+        mut self,
+        start: impl FnOnce(SyncSender<Reply>) -> Result<(Arc<Group>, Gate)>,
+        close_door: impl FnOnce(),
+    ) {
+        let started = start(self.replies.clone());
+        _ = self.door.group.set(started.as_ref().map_or(Weak::new(), |(group, _)| Arc::downgrade(group)));
+        let (group, gate) = match started {
+            Ok(started) => started,
+            Err(error) => {
+                close_door();
+                log::error!("cannot guard a group: {error:#}");
+                let reason = || Reply::Failed(format!("{error:#}"));
+                self.door.visitors.lock().drain(..).for_each(|visitor| _ = send(visitor, &reason()));
+                return self.part(reason());
+            }
+        };
+        self.greet(&group);
+        self.observe(&group);
+        let has_ended = group.cgroup.is_empty();
+        if has_ended {
+            gate.settle();
+        }
+        let last = match group.finish() {
+            Ok(()) => Reply::Ended { tally: group.reporter.tally(), lingering: false },
+            Err(error) => Reply::Failed(format!("{error:#}")),
+        };
+        close_door();
+        // Whoever came too late asks again.
+        self.door.visitors.lock().clear();
+        self.part(last);
+        if has_ended {
+            gate.close()
+        } else {
+            gate.cut()
+        }
+        group.forget();
+    }
+
+    /// Handles events as they come, until the group has ended or is let go.
+    fn observe(&mut self, group: &Group) {
+        let is_adopted = group.note.lock().is_adopted();
+        // A `run` that is still there may not have started its command yet.
+        while !(group.cgroup.is_empty() && (is_adopted || self.client.is_none())) {
+            let socket = self.client.as_ref().map(|(socket, _)| socket.clone());
+            let readable =
+                [group.events.as_fd(), self.door.bell.as_fd()].into_iter().chain(socket.as_deref().map(AsFd::as_fd));
+            let mut waits = vec![PollFd::new(group.cgroup.events().as_fd(), PollFlags::POLLPRI)];
+            waits.extend(readable.map(|source| PollFd::new(source, PollFlags::POLLIN)));
+            _ = poll(&mut waits, PollTimeout::NONE);
+            group.observe();
+            let is_ready = |place: usize| waits.get(place).and_then(PollFd::any) == Some(true);
+            if let Some(socket) = socket.as_deref().filter(|_| is_ready(3)) {
+                let has_left = matches!(receive(&mut BufReader::new(socket)), Some(Request::Leave));
+                if group.cgroup.is_empty() || is_adopted && has_left {
+                    return;
+                }
+                group.note_agents();
+                group.reporter.flush();
+                self.part(Reply::Ended { tally: group.reporter.tally(), lingering: true });
+            }
+            if is_ready(2) {
+                self.answer_door(group);
+            }
+        }
+    }
+
+    fn answer_door(&mut self, group: &Group) {
+        _ = self.door.bell.read();
+        let visitors = std::mem::take(&mut *self.door.visitors.lock());
+        for visitor in visitors {
+            if self.client.is_some() {
+                _ = send(visitor, &Reply::Failed("another `sentinel watch` is already watching it".into()));
+            } else {
+                self.admit(visitor);
+                self.greet(group);
+            }
+        }
+    }
+
+    fn admit(&mut self, socket: UnixStream) {
+        let Some(queue) = self.queue.take() else { return };
+        let socket = Arc::new(socket);
+        let own = socket.clone();
+        let passer = thread::spawn(move || {
+            for reply in &queue {
+                _ = send(&*own, &reply);
+                if matches!(reply, Reply::Failed(_) | Reply::Ended { .. }) {
+                    break;
+                }
+            }
+            queue
+        });
+        self.client = Some((socket, passer));
+    }
+
+    fn greet(&self, group: &Group) {
+        if self.client.is_some() {
+            _ = self.replies.send(Reply::Ready { authority: group.daemon.authority.certificate().to_owned() });
+        }
+    }
+
+    fn part(&mut self, last: Reply) {
+        if let Some((_, passer)) = self.client.take() {
+            _ = self.replies.send(last);
+            self.queue = passer.join().ok();
+        }
+    }
+}

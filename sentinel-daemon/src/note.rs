@@ -1,0 +1,125 @@
+//! What a daemon writes down about each group, so that the next one can pick it up or clear it away.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::control::{Subject, Watch};
+use crate::gate::{Names, Ports, proxies_in};
+use crate::learn::Start;
+use crate::observe::{AgentTask, Cgroup, Hooks, Task};
+use crate::state::State;
+
+const ENDING: &str = ".group";
+
+/// It is written before anything is made, and removed after everything else. What an agent could change about itself
+/// is kept as it was at the start.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Note {
+    pub(crate) watch: Watch,
+    /// The numbers below mean nothing once the host has restarted.
+    boot: String,
+    cgroup_id: Option<u64>,
+    /// The process whose folder, environment and namespaces the group has.
+    pub(crate) origin: Task,
+    network: Option<u64>,
+    pub(crate) start: Start,
+    pub(crate) proxies: Vec<String>,
+    pub(crate) names: Option<Names>,
+    pub(crate) ports: Ports,
+    /// The ids of the programs that may be attached.
+    pub(crate) programs: Vec<u32>,
+    pub(crate) agents: Vec<AgentTask>,
+    pub(crate) restarts: u32,
+}
+
+impl Note {
+    pub(crate) fn new(watch: Watch, origin: Task, start: &Start, adopted: Option<&Cgroup>) -> Self {
+        Self {
+            watch,
+            boot: boot(),
+            cgroup_id: adopted.map(Cgroup::id),
+            origin,
+            network: origin.inode("ns/net"),
+            start: start.lasting(),
+            proxies: proxies_in(&start.variables),
+            names: None,
+            ports: Ports::default(),
+            programs: Vec::new(),
+            agents: Vec::new(),
+            restarts: 0,
+        }
+    }
+
+    pub(crate) fn all(state: &State) -> Vec<Self> {
+        let files = fs::read_dir(state.entry("")).into_iter().flatten().flatten();
+        files.filter_map(|file| Self::named(state, file.file_name().to_str()?.strip_suffix(ENDING)?)).collect()
+    }
+
+    pub(crate) fn named(state: &State, name: &str) -> Option<Self> {
+        let note = serde_json::from_slice(&fs::read(file(state, name)).ok()?);
+        note.inspect_err(|_| log::error!("{name}{ENDING} is damaged, or another version wrote it")).ok()
+    }
+
+    pub(crate) fn save(&self, state: &State) -> Result<()> {
+        let name = &self.watch.name;
+        ensure!(!name.contains('/'), "a group's name may hold no slash");
+        let draft = format!("{name}.draft");
+        _ = fs::remove_file(state.entry(&draft));
+        let written = state.private_file(&draft)?.write_all(&serde_json::to_vec(self)?);
+        written
+            .and_then(|()| fs::rename(state.entry(&draft), file(state, name)))
+            .context("cannot write to the state folder")
+    }
+
+    pub(crate) fn is_adopted(&self) -> bool {
+        matches!(self.watch.subject, Subject::Adopted { .. })
+    }
+
+    pub(crate) fn cgroup_path(&self) -> &Path {
+        let (Subject::Launched { cgroup } | Subject::Adopted { cgroup }) = &self.watch.subject;
+        cgroup
+    }
+
+    /// The group's cgroup, unless it has gone or another has taken its name.
+    pub(crate) fn cgroup(&self) -> Option<Cgroup> {
+        let is_same = |cgroup: &Cgroup| self.boot == boot() && self.cgroup_id.is_none_or(|id| id == cgroup.id());
+        Cgroup::open(self.cgroup_path()).ok().filter(is_same)
+    }
+
+    pub(crate) fn members(&self) -> Vec<u32> {
+        self.cgroup().map(|cgroup| cgroup.members()).unwrap_or_default()
+    }
+
+    /// A living process that shows the group's root folder and network.
+    pub(crate) fn anchor(&self, mut members: impl Iterator<Item = Task>) -> Result<Task> {
+        let is_there = |task: &Task| task.is_alive() && task.inode("ns/net") == self.network;
+        let anchor = Some(self.origin).filter(is_there).or_else(|| members.find(is_there));
+        anchor.context("none of its processes is in the network namespace that it began in")
+    }
+
+    /// Removes all that was made for the group. A cgroup of `run`'s that still has processes keeps its programs.
+    pub(crate) fn clear(&self, state: &State) -> Result<()> {
+        match self.cgroup() {
+            Some(cgroup) if self.is_adopted() => Hooks::detach(&cgroup, &self.programs)?,
+            Some(cgroup) => ensure!(cgroup.remove(), "cannot remove {}", cgroup.path().display()),
+            None => {}
+        }
+        if let Some(scratch) = &self.watch.scratch {
+            _ = fs::remove_dir_all(scratch);
+        }
+        _ = fs::remove_file(file(state, &self.watch.name));
+        Ok(())
+    }
+}
+
+fn file(state: &State, name: &str) -> PathBuf {
+    state.entry(&format!("{name}{ENDING}"))
+}
+
+fn boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}

@@ -1,0 +1,143 @@
+//! What `sentinel status` says.
+
+use std::fmt;
+use std::sync::atomic::Ordering;
+
+use sentinel_core::policy::Mode;
+use serde::{Deserialize, Serialize};
+
+use crate::adopt;
+use crate::group::Group;
+use crate::note::Note;
+use crate::record::printable;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Status {
+    /// Its pid, if it runs.
+    pub(crate) daemon: Option<u32>,
+    pub(crate) groups: Vec<GroupStatus>,
+    /// The groups that no daemon serves. They have no network.
+    pub(crate) stranded: Vec<Stranded>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GroupStatus {
+    pub(crate) name: String,
+    adopted: bool,
+    cgroup: Option<String>,
+    user: String,
+    mode: Mode,
+    sensor: String,
+    processes: usize,
+    /// Those of its user, which all that user's groups share.
+    secrets: usize,
+    lost_events: u64,
+    /// How often a new daemon has picked it up.
+    restarts: u32,
+    protections: Vec<Protection>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stranded {
+    name: String,
+    processes: usize,
+}
+
+/// One way of getting a secret out, and whether it is closed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Protection {
+    against: String,
+    live: bool,
+    /// How it is closed, or why it is not.
+    detail: Option<String>,
+}
+
+impl Protection {
+    pub(crate) const IO_URING: &str = "io_uring";
+    pub(crate) const PRIVILEGES: &str = "gaining privileges";
+    pub(crate) const LEAVING: &str = "leaving the cgroup";
+    pub(crate) const PACKET_SOCKETS: &str = "packet sockets";
+    pub(crate) const DEPUTIES: &str = "Unix sockets that act for a caller";
+
+    /// It is live unless there is an `opening`.
+    pub(crate) fn against(what: &str, opening: Option<String>) -> Self {
+        Self { against: what.to_owned(), live: opening.is_none(), detail: opening }
+    }
+}
+
+impl Status {
+    pub(crate) fn add_stranded(&mut self, notes: Vec<Note>) {
+        for note in notes.into_iter().filter(|note| self.groups.iter().all(|group| group.name != note.watch.name)) {
+            let processes = note.members().len();
+            self.stranded.extend((processes > 0).then_some(Stranded { name: note.watch.name, processes }));
+        }
+    }
+}
+
+impl GroupStatus {
+    pub(crate) fn of(group: &Group) -> Self {
+        let note = group.note.lock();
+        let unenforced = (group.config.mode != Mode::Enforce).then(|| "the mode only reports".to_owned());
+        let traffic = ["secrets in TCP and DNS", "UDP, ICMP and raw sockets", "traffic while the daemon is down"];
+        let mut protections = traffic.map(|what| Protection::against(what, unenforced.clone())).to_vec();
+        protections.extend(
+            group.denial.mechanism().map(|how| Protection {
+                detail: Some(how.into()),
+                ..Protection::against("opening denied paths", None)
+            }),
+        );
+        if note.is_adopted() {
+            protections.extend(adopt::exposure(&group.cgroup, &group.files, note.watch.account.uid));
+        }
+        Self {
+            name: note.watch.name.clone(),
+            adopted: note.is_adopted(),
+            cgroup: Some(group.cgroup.path().display().to_string()),
+            user: note.watch.account.name.clone(),
+            mode: group.config.mode,
+            sensor: "ebpf".into(),
+            processes: group.cgroup.members().len(),
+            secrets: group.agent.knowledge.inspector().all().count(),
+            lost_events: group.lost.load(Ordering::Relaxed),
+            restarts: note.restarts,
+            protections,
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nothing =
+            if self.groups.is_empty() && self.stranded.is_empty() { ", and nothing is being guarded" } else { "" };
+        match self.daemon {
+            Some(pid) => writeln!(out, "The daemon is running (pid {pid}){nothing}.")?,
+            None => writeln!(out, "No daemon is running{nothing}.")?,
+        }
+        self.groups.iter().try_for_each(|group| write!(out, "\n{group}"))?;
+        for Stranded { name, processes } in &self.stranded {
+            writeln!(out, "\n{name} has no daemon, and so no network\n  processes    {processes}")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for GroupStatus {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{}, {}", self.name, if self.adopted { "adopted by `watch`" } else { "started by `run`" })?;
+        let mut row =
+            |label: &str, value: &dyn fmt::Display| writeln!(out, "  {label:12} {}", printable(&value.to_string()));
+        self.cgroup.iter().try_for_each(|cgroup| row("cgroup", cgroup))?;
+        row("user", &self.user)?;
+        row("mode", &format!("{:?}", self.mode).to_lowercase())?;
+        row("sensor", &self.sensor)?;
+        row("processes", &self.processes)?;
+        row("secrets", &self.secrets)?;
+        row("lost events", &self.lost_events)?;
+        row("restarts", &self.restarts)?;
+        for Protection { against, live, detail } in &self.protections {
+            let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+            row(if *live { "stopped" } else { "OPEN" }, &format!("{against}{detail}"))?;
+        }
+        Ok(())
+    }
+}
