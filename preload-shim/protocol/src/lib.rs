@@ -63,7 +63,7 @@ pub mod reason {
     pub const STATIC: u32 = 1;
     /// It is set-uid or set-gid, or has capabilities, so the loader ignores `LD_PRELOAD`.
     pub const PRIVILEGED: u32 = 2;
-    /// It is built for another processor or C library, or cannot be read.
+    /// It is built for another processor or C library.
     pub const FOREIGN: u32 = 3;
 }
 
@@ -84,8 +84,10 @@ pub struct Shared {
     variables: [u8; VARIABLES_LIMIT],
     /// The clue table, as the kernel probes have it. The daemon fills it before the command starts.
     pub clues: Bits,
-    /// Other names that are worth a closer look. See [`Self::add_name`] and [`Self::add_folder`].
+    /// The names given to [`Self::add_name`].
     pub aliases: Bits,
+    /// The names given to [`Self::add_folder`].
+    pub leads: Bits,
     /// The inodes of known secret and tainted files. The daemon adds them with [`Set::insert`], and each one's name
     /// with [`Self::add_name`]: an open is compared with this set only if its name is a clue or an alias.
     pub known: Set<8192>,
@@ -135,14 +137,14 @@ impl Shared {
         if self.lost.load(Relaxed) == 0 { 0 } else { self.lost.swap(0, SeqCst) }
     }
 
-    /// Has opens by this file name (the last component of a path) resolved and compared with the sets of inodes.
+    /// Has opens by this file name (the last component of a path) compared with the sets of inodes.
     pub fn add_name(&self, name: &[u8]) {
         self.aliases.set(Bit::name(head(name), name.len()));
     }
 
-    /// Does the same for opens through a folder of this name, such as a symlink to a folder of secrets.
+    /// Has opens of or through this name resolved in full. It is for a symlink to a secret file or to their folder.
     pub fn add_folder(&self, name: &[u8]) {
-        self.aliases.set(Bit::folder(head(name)));
+        self.leads.set(Bit::folder(head(name)));
     }
 
     /// Says whether what the agent reads from a channel is wanted. The shim adds each command's output by itself.
