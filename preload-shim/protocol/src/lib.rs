@@ -163,9 +163,10 @@ fn key(channel: FileId) -> u64 {
 }
 
 /// The first sixteen bytes of a name.
-#[inline]
+#[inline(always)]
 pub fn head(name: &[u8]) -> Piece {
     // Two overlapping loads, since a call to `memcpy` would take longer than all the hashing.
+    #[inline(always)]
     fn word(bytes: &[u8]) -> u64 {
         match (bytes.first_chunk(), bytes.first_chunk().zip(bytes.last_chunk())) {
             (Some(&all), _) => u64::from_le_bytes(all),
@@ -179,7 +180,7 @@ pub fn head(name: &[u8]) -> Piece {
 }
 
 /// The last sixteen bytes of a name, with zeros before a short one.
-#[inline]
+#[inline(always)]
 pub fn tail(name: &[u8]) -> Piece {
     let last = &name[name.len().saturating_sub(16)..];
     let [low, high] = head(last);

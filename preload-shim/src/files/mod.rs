@@ -17,10 +17,10 @@ use crate::base::{Name, file_name, text};
 use crate::daemon;
 
 /// Opens a file by calling `open` with flags, and reports it if need be.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn open(path: Name, flags: c_int, open: impl Fn(c_int) -> c_int) -> c_int {
-    const ASIS: c_int = libc::O_ACCMODE | libc::O_NOFOLLOW | libc::O_PATH | libc::O_CREAT;
-    if flags & ASIS != 0 {
+    const AS_GIVEN: c_int = libc::O_ACCMODE | libc::O_NOFOLLOW | libc::O_PATH | libc::O_CREAT;
+    if flags & AS_GIVEN != 0 {
         return opened(open(flags), path, flags, false);
     }
     // A symlink of any name then shows itself, and an ordinary open still takes one system call.
@@ -35,7 +35,7 @@ pub(crate) unsafe fn open(path: Name, flags: c_int, open: impl Fn(c_int) -> c_in
 }
 
 /// Reports the result of an open if need be, and gives it back. `is_indirect` says that its name tells nothing.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn opened(descriptor: c_int, path: Name, flags: c_int, is_indirect: bool) -> c_int {
     if descriptor >= 0
         && let Some(shared) = daemon::shared()

@@ -33,24 +33,29 @@ pub(super) fn suspect(shared: &Shared, asked: &CStr) -> Option<Suspicion> {
     let asked = asked.to_bytes();
     let mut names = nearest(asked);
     let name = names.next().unwrap_or_default();
-    let leads = |name| {
-        let bit = Bit::folder(head(name));
-        shared.clues.has(bit) || shared.leads.has(bit)
-    };
+    let (mut is_suspect, own) = (is_clue(shared, name), head(name));
+    let mut bit = Bit::folder(own);
+    for _ in 0..=FOLDER_REACH {
+        is_suspect |= shared.clues.has(bit) | shared.leads.has(bit);
+        let Some(folder) = names.next() else { break };
+        bit = Bit::folder(head(folder));
+    }
     let is_inside = asked.first() != Some(&b'/') && IS_IN_SECRET_FOLDER.load(Relaxed);
     // These lead through a descriptor, and `fopen` cannot be made to stop at a symlink.
     let is_descriptor = || name == b"stdin" || asked.strip_suffix(name).is_some_and(|rest| rest.ends_with(b"/fd/"));
-    if is_inside || is_clue(shared, name) || leads(name) || names.take(FOLDER_REACH).any(leads) || is_descriptor() {
+    if is_suspect || is_inside || is_descriptor() {
         Some(Suspicion::Path)
     } else {
-        shared.aliases.has(Bit::name(head(name), name.len())).then_some(Suspicion::Inode)
+        shared.aliases.has(Bit::name(own, name.len())).then_some(Suspicion::Inode)
     }
 }
 
+#[inline(always)]
 pub(super) fn is_clue(shared: &Shared, name: &[u8]) -> bool {
     let (clues, head, tail) = (&shared.clues, head(name), tail(name));
-    clues.has(Bit::name(head, name.len()))
-        || LENGTHS.iter().any(|&part| clues.has(Bit::prefix(head, part)) || clues.has(Bit::suffix(tail, part)))
+    let has_end = |part| clues.has(Bit::prefix(head, part)) | clues.has(Bit::suffix(tail, part));
+    let [long, middle, short] = LENGTHS;
+    clues.has(Bit::name(head, name.len())) | has_end(long) | has_end(middle) | has_end(short)
 }
 
 /// Whether a resolved path's own name or one of its nearest folders is a clue.
@@ -62,8 +67,35 @@ fn has_folder_clue(shared: &Shared, path: &[u8]) -> bool {
     nearest(path).take(1 + FOLDER_REACH).any(|name| shared.clues.has(Bit::folder(head(name))))
 }
 
-fn nearest(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.rsplit(|&byte| byte == b'/').filter(|name| !matches!(name, [] | [b'.']))
+/// The components of a path, the last one first.
+fn nearest(mut path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    core::iter::from_fn(move || {
+        while !path.is_empty() {
+            let start = name_start(path);
+            let name = &path[start..];
+            path = &path[..start.saturating_sub(1)];
+            if !matches!(name, [] | [b'.']) {
+                return Some(name);
+            }
+        }
+        None
+    })
+}
+
+/// It looks at eight bytes at a time, since this search is most of what an ordinary open costs.
+#[inline(always)]
+fn name_start(mut path: &[u8]) -> usize {
+    const SLASHES: u64 = u64::from_le_bytes([b'/'; 8]);
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
+    while let Some((rest, &last)) = path.split_last_chunk() {
+        let word = u64::from_le_bytes(last) ^ SLASHES;
+        let slashes = !(((word & LOW_BITS) + LOW_BITS) | word | LOW_BITS);
+        if slashes != 0 {
+            return path.len() - (slashes.leading_zeros() / 8) as usize;
+        }
+        path = rest;
+    }
+    path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)
 }
 
 /// Notes a name that a file has just got.

@@ -101,7 +101,8 @@ hook!(recvmsg => |real, from: c_int, message: *mut msghdr, flags: c_int| -> isiz
     if message.is_null() {
         return real(from, message, flags);
     }
-    let result = showing(from, (*message).msg_name.cast(), &raw mut (*message).msg_namelen, || real(from, message, flags));
+    let (place, length) = ((*message).msg_name.cast(), &raw mut (*message).msg_namelen);
+    let result = showing(from, place, length, || real(from, message, flags));
     if flags & libc::MSG_PEEK == 0 && (*message).msg_iovlen > 0 {
         output::scattered(result, from, (*message).msg_iov, (*message).msg_iovlen);
     }

@@ -52,7 +52,8 @@ hook!(getnameinfo => |real, named: *const u8, length: u32, host: usize, host_siz
         let words = &peer.address[if address::is_v4(&peer) { 3 } else { 0 }..];
         !allows_address(words.as_ptr().cast(), size_of_val(words) as u32)
     });
-    real(named, length, host, host_size, service, service_size, flags | if is_refused { libc::NI_NUMERICHOST } else { 0 })
+    let flags = flags | if is_refused { libc::NI_NUMERICHOST } else { 0 };
+    real(named, length, host, host_size, service, service_size, flags)
 });
 
 hook!(late res_query, res_search, __res_query, __res_search

@@ -122,7 +122,7 @@ fn a_program_that_cannot_be_followed_is_named() {
 
     // Only root can give a file away. For anyone else, the system's `mount` is set-uid.
     home.compile("hello", &[]);
-    let is_root = chown(home.path.join("hello"), Some(65534), None).is_ok();
+    let is_root = chown(home.path.join("hello"), Some(54321), None).is_ok();
     fs::set_permissions(home.path.join("hello"), fs::Permissions::from_mode(0o4755)).unwrap();
     let program = if is_root { "./hello" } else { "/usr/bin/mount" };
     assert_eq!(named(&["env", program, "--version"]), [(program.to_owned(), reason::PRIVILEGED)]);
