@@ -109,7 +109,7 @@ impl Group {
                 files().map(|files| Learner::start(rules, files, start, agent.knowledge.clone(), reporter.clone()));
             (probes.join(), learner)
         });
-        let Probes { mut sensor, origins, hooks, mut agents } =
+        let Probes { mut sensor, origins, inbound, hooks, mut agents } =
             probes.map_err(|_| anyhow!("cannot load the probes"))??;
         let (mut learner, earlier) = (learner??, note.programs.clone());
         note.programs.extend(hooks.ids());
@@ -159,7 +159,7 @@ impl Group {
             agents,
         });
         group.agent.groups.lock().push(Arc::downgrade(&group));
-        Ok((group.clone(), Gate::open(group, listeners)?))
+        Ok((group.clone(), Gate::open(group, listeners, Some(inbound))?))
     }
 
     /// Finishes learning from all that has happened so far. A read comes before its send, so a verdict that waits for

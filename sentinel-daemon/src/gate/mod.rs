@@ -5,6 +5,7 @@ mod connection;
 mod dial;
 mod dns;
 mod http;
+mod inbound;
 mod link;
 mod model;
 mod names;
@@ -37,7 +38,7 @@ use tokio::runtime::Runtime;
 
 use self::link::Link;
 use crate::group::Group;
-use crate::observe::Transport;
+use crate::observe::{Inbound, Transport};
 
 const MOST_THREADS: usize = 4;
 /// How long the verdicts on what a command sent just before its end are waited for. They take far less, but a
@@ -86,7 +87,7 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(crate) fn open(group: Arc<Group>, listeners: Listeners) -> Result<Self> {
+    pub(crate) fn open(group: Arc<Group>, listeners: Listeners, inbound: Option<Inbound>) -> Result<Self> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -99,6 +100,7 @@ impl Gate {
             runtime.spawn(accept(group.clone(), TcpListener::from_std(tcp)?, Arc::downgrade(&busy)));
             runtime.spawn(dns::serve(group.clone(), UdpSocket::from_std(udp)?));
         }
+        inbound.map(|inbound| runtime.spawn(inbound::serve(group, inbound)));
         Ok(Self { runtime, queues, busy })
     }
 

@@ -14,9 +14,11 @@ use aya_obj::generated::{BPF_F_ALLOW_MULTI, BPF_F_REPLACE, bpf_attach_type as at
 use super::Cgroup;
 
 /// The backstop comes first, so that no packet leaves while the others are attached.
-pub(super) const HOOKS: [(&str, attach); 10] = [
+pub(super) const HOOKS: [(&str, attach); 12] = [
     ("egress", attach::BPF_CGROUP_INET_EGRESS),
     ("create", attach::BPF_CGROUP_INET_SOCK_CREATE),
+    ("ingress", attach::BPF_CGROUP_INET_INGRESS),
+    ("release", attach::BPF_CGROUP_INET_SOCK_RELEASE),
     ("connect4", attach::BPF_CGROUP_INET4_CONNECT),
     ("connect6", attach::BPF_CGROUP_INET6_CONNECT),
     ("sendmsg4", attach::BPF_CGROUP_UDP4_SENDMSG),

@@ -21,7 +21,7 @@ use sentinel_ebpf::clue::{Bit, LENGTHS, Piece};
 use sentinel_ebpf::{Agent, Call, Endpoint, FileId, Gate, Header, Origin, PidNamespace};
 
 use super::hooks::HOOKS;
-use super::{AgentTask, Census, Cgroup, Hooks, Observation, Sense, Task, calls, event, offsets};
+use super::{AgentTask, Census, Cgroup, Hooks, Inbound, Observation, Sense, Task, calls, event, offsets};
 
 const TRACEPOINTS: [&str; 4] = ["sched_process_fork", "sched_process_exec", "sched_process_exit", "sys_exit"];
 /// The inode of the PID namespace whose numbers are the kernel's own.
@@ -31,6 +31,7 @@ const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 pub(crate) struct Probes {
     pub(crate) sensor: Sensor,
     pub(crate) origins: Origins,
+    pub(crate) inbound: Inbound,
     pub(crate) hooks: Hooks,
     pub(crate) agents: Agents,
 }
@@ -87,6 +88,7 @@ impl Probes {
             hooks.push((program.info()?.id(), program.fd()?.try_clone()?));
         }
         Ok(Self {
+            inbound: Inbound::take(&mut ebpf)?,
             hooks: Hooks(hooks),
             agents: Agents { table: take(&mut ebpf, "AGENTS")?, awaited: take(&mut ebpf, "AWAITED")?, numbers_agree },
             origins: Origins(Mutex::new(take(&mut ebpf, "ORIGINS")?)),
@@ -109,7 +111,7 @@ fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
     ebpf.program_mut(name).with_context(|| format!("the eBPF object has no program `{name}`"))
 }
 
-fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
     Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map `{name}`"))?.try_into()?)
 }
 

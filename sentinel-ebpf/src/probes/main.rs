@@ -5,6 +5,7 @@
 
 mod event;
 mod files;
+mod inbound;
 mod kernel;
 mod processes;
 mod sockets;

@@ -13,20 +13,21 @@ use bytemuck::Zeroable;
 use sentinel_ebpf::{Endpoint, Gate, Header, Origin, kind};
 
 use crate::event;
+use crate::inbound::peer_behind;
 use crate::kernel::setting;
 
-const ALLOW: i32 = 1;
-const REFUSE: i32 = 0;
-const TCP: u16 = 6;
+pub(crate) const ALLOW: i32 = 1;
+pub(crate) const REFUSE: i32 = 0;
+pub(crate) const TCP: u16 = 6;
 const UDP: u16 = 17;
 const DNS_PORT: u16 = 53;
 const LOOPBACK_INTERFACE: u32 = 1;
-const MAPPED: u32 = 0xffff_u32.to_be();
+pub(crate) const MAPPED: u32 = 0xffff_u32.to_be();
 const LOOPBACK_V4: [u32; 4] = [0, 0, MAPPED, 0x7f00_0001_u32.to_be()];
 const LOOPBACK_V6: [u32; 4] = [0, 0, 0, 1_u32.to_be()];
 
 #[unsafe(no_mangle)]
-static GATE: Gate = Gate { tcp: [0; 2], dns: [0; 2], tag: 0, enforces: 0 };
+pub(crate) static GATE: Gate = Gate { tcp: [0; 2], dns: [0; 2], tag: 0, enforces: 0 };
 
 /// By socket cookie. A socket has no port yet when it is redirected.
 #[map]
@@ -42,6 +43,8 @@ fn create(context: SockContext) -> i32 {
     // SAFETY: the kernel passes a valid socket, whose priority this hook may set.
     let socket = unsafe { &mut *context.sock };
     socket.priority = setting!(GATE.tag);
+    // If it comes to listen, this is all that is known of whose it is.
+    _ = DIALLED.insert(cookie(context.as_ptr()), Origin { destination: Endpoint::zeroed(), pid: event::pid() }, 0);
     allow_if(socket.type_ != SOCK_RAW && (socket.protocol == TCP.into() || socket.protocol == UDP.into()))
 }
 
@@ -84,13 +87,14 @@ fn redirect<const V6: bool>(named: &Named<V6>) {
     named.set(&Endpoint { address: loopback(&destination), port, ..destination });
 }
 
-/// Shows the original destination wherever the gate's address would appear.
+/// Shows the original destination, or the real peer, wherever the gate's address would appear.
 #[inline(always)]
 fn disguise<const V6: bool>(named: &Named<V6>) {
-    if is_gate(&named.get())
-        && let Some(origin) = dialled(named.0.cast())
-    {
-        named.set(&origin.destination);
+    let seen = named.get();
+    let meant =
+        if is_gate(&seen) { dialled(named.0.cast()).map(|origin| origin.destination) } else { peer_behind(&seen) };
+    if let Some(meant) = meant {
+        named.set(&meant);
     }
 }
 
@@ -110,7 +114,7 @@ fn egress(context: SkBuffContext) -> i32 {
         return allow_if(stays);
     }
     if destination.protocol == TCP {
-        return allow_if(stays);
+        return allow_if(stays && (is_loopback(&destination) || peer_behind(&destination).is_some()));
     }
     if stays {
         match receiver(context.as_ptr(), &source, &destination) {
@@ -137,7 +141,7 @@ fn allow_if(safe: bool) -> i32 {
 
 /// A TCP or UDP packet's source and destination, and where that header starts.
 #[inline(always)]
-fn endpoints(packet: &SkBuffContext) -> Option<(Endpoint, Endpoint, usize)> {
+pub(crate) fn endpoints(packet: &SkBuffContext) -> Option<(Endpoint, Endpoint, usize)> {
     let first: u8 = packet.load(0).ok()?;
     let (protocol, [from, to], header): (u8, [[u32; 4]; 2], usize) = if first >> 4 == 4 {
         let [from, to]: [u32; 2] = packet.load(12).ok()?;
@@ -191,13 +195,13 @@ fn receiver(context: *mut c_void, source: &Endpoint, destination: &Endpoint) -> 
 }
 
 #[inline(always)]
-fn cookie(context: *mut c_void) -> u64 {
+pub(crate) fn cookie(context: *mut c_void) -> u64 {
     // SAFETY: callers pass their program's context.
     unsafe { bpf_get_socket_cookie(context) }
 }
 
 #[inline(always)]
-fn dialled(context: *mut c_void) -> Option<Origin> {
+pub(crate) fn dialled(context: *mut c_void) -> Option<Origin> {
     // SAFETY: the value is copied at once, and any bytes are a valid `Origin`.
     unsafe { DIALLED.get(cookie(context)) }.copied()
 }
@@ -209,7 +213,7 @@ fn is_v4(endpoint: &Endpoint) -> bool {
 
 /// The unspecified address counts, since Linux connects it to loopback.
 #[inline(always)]
-fn is_loopback(endpoint: &Endpoint) -> bool {
+pub(crate) fn is_loopback(endpoint: &Endpoint) -> bool {
     let [a, b, c, last] = endpoint.address;
     let last = u32::from_be(last);
     if is_v4(endpoint) { last >> 24 == 127 || last == 0 } else { a | b | c == 0 && last <= 1 }
