@@ -116,7 +116,6 @@ def test_last_words_reach_a_slow_server_and_run_does_not_wait_for_it(box, times)
     wait_for(lambda: box.world.received(STRANGER) == b"last words\n" * times, "the last words")
 
 
-@pytest.mark.xfail(reason="the HTTP server drops a request whose client has already closed")
 def test_a_last_request_is_delivered(box):
     box.python(send_and_go, STRANGER, 80, "POST / HTTP/1.1\r\nhost: stranger.test\r\ncontent-length: 3\r\n\r\nbye", 1)
     wait_for(lambda: [request.body for request in box.world.requests] == [b"bye"], "the request")

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use hyper::upgrade::Upgraded;
@@ -14,6 +14,7 @@ use tokio_rustls::TlsStream;
 pub(super) struct Wire {
     unread: Bytes,
     inner: Box<dyn Layer>,
+    before_end: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
 pub(super) trait Layer: AsyncRead + AsyncWrite + Send + Unpin + 'static {
@@ -23,11 +24,16 @@ pub(super) trait Layer: AsyncRead + AsyncWrite + Send + Unpin + 'static {
 
 impl Wire {
     pub(super) fn new(inner: impl Layer) -> Self {
-        Self { unread: Bytes::new(), inner: Box::new(inner) }
+        Self { unread: Bytes::new(), inner: Box::new(inner), before_end: None }
     }
 
     pub(super) fn put_back(&mut self, bytes: &[u8]) {
         self.unread = [bytes, &self.unread].concat().into();
+    }
+
+    /// Keeps the end of the incoming data from the reader until `wait`, which starts only then, is over.
+    pub(super) fn delay_end(&mut self, wait: impl Future<Output = ()> + Send + 'static) {
+        self.before_end = Some(Box::pin(wait));
     }
 
     /// Ends the connection so that the other side cannot take what it got for the whole.
@@ -57,11 +63,17 @@ impl AsyncRead for Wire {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            return Pin::new(&mut self.inner).poll_read(context, buffer).map(|result| match result {
+            let filled = buffer.filled().len();
+            match ready!(Pin::new(&mut self.inner).poll_read(context, buffer)) {
                 // Many servers end TLS without a goodbye, and their clients do not mind.
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
-                result => result,
-            });
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Poll::Ready(Err(error)),
+                _ => {}
+            }
+            if let Some(wait) = self.before_end.as_mut().filter(|_| buffer.filled().len() == filled) {
+                ready!(wait.as_mut().poll(context));
+                self.before_end = None;
+            }
+            return Poll::Ready(Ok(()));
         }
         let length = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread[..length]);

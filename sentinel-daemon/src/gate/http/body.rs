@@ -108,6 +108,15 @@ pub(in crate::gate) fn passed(body: Incoming) -> Body {
     body.map_err(Failure::from).boxed_unsync()
 }
 
+/// `body`, which keeps `held` until it has been sent.
+pub(super) fn holding(body: Body, held: impl Send + 'static) -> Body {
+    body.map_err(move |failure| {
+        let _held = &held;
+        failure
+    })
+    .boxed_unsync()
+}
+
 /// A body that is written while it is read. The writer waits for the reader.
 pub(in crate::gate) fn channel() -> (mpsc::Sender<Result<Frame<Bytes>, Failure>>, Body) {
     let (sender, mut receiver) = mpsc::channel(1);

@@ -9,6 +9,7 @@ pub(super) mod upstream;
 mod websocket;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
@@ -17,6 +18,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use sentinel_core::dialect::Call;
+use tokio::sync::RwLock;
 
 use self::body::{Body, Failure, Held};
 pub(super) use self::head::Head;
@@ -26,6 +28,7 @@ use super::model;
 use super::verdict::Refusal;
 use super::wire::Wire;
 
+const GRACE: Duration = Duration::from_millis(500);
 const HEADER_LIMIT: usize = 256;
 const HEAD_BYTES_LIMIT: u32 = 256 << 10;
 
@@ -54,14 +57,18 @@ impl From<hyper::Error> for Stop {
     }
 }
 
-pub(super) async fn serve(link: Link, version: Version, client: Wire, server: Result<Wire, Refusal>) {
+pub(super) async fn serve(link: Link, version: Version, mut client: Wire, server: Result<Wire, Refusal>) {
     let Ok((upstream, closed)) = Upstream::open(version, server).await else { return client.reset() };
     let session = Arc::new((link.clone(), upstream));
+    // A client may close as soon as it has written. Its request still goes, and only then counts as cancelled.
+    let exchanges = Arc::new(RwLock::new(()));
+    let all_done = exchanges.clone().write_owned();
+    client.delay_end(async { _ = tokio::time::timeout(GRACE, all_done).await });
     let service = service_fn(move |request| {
-        let session = session.clone();
+        let (session, ongoing) = (session.clone(), exchanges.clone().try_read_owned());
         async move {
             match exchange(&session.0, &session.1, request).await {
-                Ok(response) => Ok(response),
+                Ok(response) => Ok(response.map(|body| body::holding(body, ongoing))),
                 Err(Stop::Refused(refusal)) => {
                     Ok(answer(refusal.status, "text/plain; charset=utf-8", refusal.message + "\n"))
                 }
