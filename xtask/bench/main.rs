@@ -1,6 +1,7 @@
 //! Sentinel's figures. `cargo xtask bench` runs this as root, in a network namespace with only a loopback interface.
 
 mod client;
+mod files;
 mod gate;
 mod matcher;
 mod project;
@@ -12,12 +13,13 @@ use anyhow::{Result, ensure};
 
 type Section = (&'static str, fn() -> Result<()>);
 
-const SECTIONS: [Section; 5] = [
+const SECTIONS: [Section; 6] = [
     ("startup", project::startup),
     ("matcher", matcher::throughput),
     ("conversation", gate::conversation),
     ("stream", gate::stream),
     ("bulk", gate::bulk),
+    ("files", files::overhead),
 ];
 
 fn main() -> Result<()> {

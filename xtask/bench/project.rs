@@ -52,7 +52,8 @@ impl Project {
 
     /// A shell in the project, once it answers.
     pub(crate) fn agent(&self, guarded: bool) -> Result<Agent> {
-        let mut command = Command::new("sh");
+        let mut command = Command::new("/usr/bin/setpriv");
+        command.args(["--reuid=nobody", "--regid=nogroup", "--clear-groups", "sh"]);
         if guarded {
             command = Command::new(env::var_os("SENTINEL").context("SENTINEL is not set")?);
             command.args(["run", "--user", "nobody", "--state-dir"]).arg(self.path("state")).args(["--", "sh"]);

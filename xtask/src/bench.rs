@@ -6,12 +6,17 @@ use crate::install;
 use crate::shell::{self, Run, as_root, cargo, target};
 
 pub(crate) fn run(sections: &[&str]) -> Result<()> {
-    install::debian(&["iproute2", "nginx-light"])?;
+    install::debian(&["gcc", "iproute2", "libc6-dev", "nginx-light"])?;
     let sentinel = shell::sentinel()?;
     cargo("build --locked --release --package xtask --example bench").run()?;
     as_root(&[("SENTINEL", sentinel.as_ref())], "unshare")
         .args(["--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"])
         .arg(target().join("release/examples/bench"))
         .args(sections)
-        .run()
+        .run()?;
+    if sections.is_empty() || sections.contains(&"files") {
+        println!("\nthe preload shim, whose target for an ordinary open is 150 ns");
+        cargo("run --quiet --locked --package preload-shim --example open_cost").run()?;
+    }
+    Ok(())
 }
