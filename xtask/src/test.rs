@@ -5,8 +5,21 @@ use anyhow::Result;
 use crate::shell::{self, Run, as_root, cargo};
 use crate::{install, kernels};
 
-const PROGRAMS: [&str; 9] =
-    ["curl", "gcc", "git", "iproute2", "libc6-dev", "mount", "openssl", "util-linux", "ca-certificates"];
+const PROGRAMS: [&str; 13] = [
+    "ca-certificates",
+    "curl",
+    "gcc",
+    "git",
+    "iproute2",
+    "libc6-dev",
+    "mount",
+    "openssh-server",
+    "openssl",
+    "postgresql",
+    "python3-dotenv",
+    "python3-psycopg2",
+    "util-linux",
+];
 
 /// Runs every test, or with a `selection` of pytest arguments only those black-box tests.
 pub(crate) fn run(selection: &[&str]) -> Result<()> {
