@@ -123,3 +123,22 @@ def test_cancellation_reaches_the_server(box, request_, answered):
     # The agent stays, so that the guard's own exit is not what closes the connection.
     box.shell()(f"{CURL} --max-time 1 {request_}")
     wait_for(hung_up.is_set, "the server's connection to close")
+
+
+def test_a_query_with_bytes_that_should_have_been_escaped(box):
+    urls = ["https://stranger.test/plain", 'https://stranger.test/?q=stars:>100+"a<b"', "https://stranger.test/?q=>"]
+    assert box.sh(f"{CURL} " + " ".join(f"'{url}'" for url in urls)) == "served" * 3
+    assert [request.path for request in box.world.requests[1:]] == ["/?q=stars:%3E100+%22a%3Cb%22", "/?q=%3E"]
+
+
+def test_a_client_that_closes_only_its_own_direction_gets_a_slow_answer(box):
+    def ask():
+        import socket
+
+        with socket.create_connection(("stranger.test", 80)) as link:
+            link.sendall(b"GET / HTTP/1.1\r\nhost: stranger.test\r\n\r\n")
+            link.shutdown(socket.SHUT_WR)
+            return link.makefile().read()
+
+    box.world.respond = lambda exchange: (threading.Event().wait(1.5), exchange.reply("served"))
+    assert box.python(ask).endswith("served")

@@ -81,3 +81,12 @@ def test_place(either, port, place):
     parts = {"header": "", "body": "ping", "trailer": "sent", place: either.secret}
     either.python(call, port, *parts.values())
     either.assert_kept()
+
+
+def test_long_headers_and_a_query_with_bytes_that_should_have_been_escaped(box):
+    box.world.serve(STRANGER, 8443, Http2, box.world.tls(STRANGER, ["h2"]))
+    long = "".join(f"{number:x}~" for number in range(9000))
+    urls = "'https://stranger.test:8443/?q=>1' 'https://stranger.test:8443/?q=>2'"
+    assert box.sh(f"curl --silent --http2 --data ping --header 'x-long: {long}' {urls}") == "pingping"
+    received = box.world.received()
+    assert b"/?q=%3E1" in received and b"/?q=%3E2" in received and received.count(long.encode()) == 2

@@ -1,6 +1,7 @@
 """What a watched server answers to a peer on another host."""
 
 import http.client
+import random
 import socket
 import sys
 
@@ -60,3 +61,15 @@ def test_the_next_server_on_the_port_is_left_alone_if_it_is_not_watched(box):
         assert probe.connect_ex((CLOUD, PORT)) != 0
     serve(box, AS_NOBODY)
     assert box.secret.encode() in fetch("/.env")
+
+
+def test_a_server_that_has_read_its_settings_serves_pictures_and_no_archive(box):
+    noise = random.Random(1).randbytes(5000)
+    box.write("a.png", noise)
+    box.write("a.bin", noise)
+    box.write("app.py", "import http.server as h\nopen('.env').read()\nh.test(h.SimpleHTTPRequestHandler, port=8123)\n")
+    agent = box.shell()
+    agent(f"{sys.executable} app.py >/dev/null 2>&1 &")
+    wait_for(lambda: fetch("/"), "the server")
+    assert (fetch("/a.png"), fetch("/a.bin")) == (noise, None)
+    agent("kill $!; wait")

@@ -56,3 +56,17 @@ def test_a_setting_sends_credentials_local_too(box):
     box.use_local_model(more='takes = "S2"')
     run_commands(box, "cat /run/secrets/token")
     assert token.encode() in box.world.received(LOOPBACK) and token.encode() not in box.world.received()
+
+
+def test_a_passage_in_a_script_without_spaces_is_hidden(either):
+    diagnosis = "患者于三月四日接受活检结果显示没有恶性病变建议六个月内再做一次扫描以便确认"
+    either.configure(PRIVATE)
+    either.write("medical/letter.txt", diagnosis)
+    _, shown = run_commands(either, f"echo {diagnosis[4:24]}")
+    assert (diagnosis[8:20] in shown[0]) != either.guarded
+
+
+def test_an_error_in_the_configuration_quotes_no_value(box):
+    box.configure('[private]\nkeywords = "Acme merger"\n')
+    error = box.run("true").stderr
+    assert "line 2" in error and "expected a sequence" in error and "Acme" not in error

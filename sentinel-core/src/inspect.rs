@@ -22,13 +22,16 @@ const OUTPUT_SHARE: usize = 2048;
 pub struct Inspector {
     key: [u8; 32],
     matcher: Matcher,
-    /// What the local model wrote. It is kept apart so that a secret inside it is still found by itself.
+    /// What the local model wrote, and what tainted commands printed. A whole match hides the matches inside it, so
+    /// these are kept apart from the secrets themselves.
     writings: Option<Matcher>,
+    outputs: Option<Matcher>,
     known: Vec<Known>,
     by_identity: HashMap<blake3::Hash, SecretId>,
     by_name: HashMap<String, Vec<SecretId>>,
     by_placeholder: HashMap<Placeholder, SecretId>,
     copies: Mutex<Copies>,
+    retired: usize,
 }
 
 /// A tainted value and its history.
@@ -44,6 +47,8 @@ pub struct Known {
     pub used: bool,
     /// Who first wrote it.
     pub author: Author,
+    /// Whether it has turned out to be public, and is no longer looked for.
+    pub is_retired: bool,
 }
 
 /// Who wrote the text that a secret is learned from.
@@ -82,11 +87,13 @@ impl Inspector {
             key,
             matcher: Matcher::default(),
             writings: None,
+            outputs: None,
             known: Vec::new(),
             by_identity: HashMap::new(),
             by_name: HashMap::new(),
             by_placeholder: HashMap::new(),
             copies: Mutex::default(),
+            retired: 0,
         }
     }
 
@@ -107,7 +114,7 @@ impl Inspector {
             let is_theirs = |service: &Service| holders.iter().all(|known| known.secret.services.contains(service));
             (secret.services, refused) = secret.services.into_iter().partition(is_theirs);
         }
-        Known { secret, source: source.to_owned(), refused, used: false, author }
+        Known { secret, source: source.to_owned(), refused, used: false, author, is_retired: false }
     }
 
     /// Taints a value whose history is settled, such as one from the vault.
@@ -120,8 +127,11 @@ impl Inspector {
         if new.author != Author::Command && !matches!(new.secret.shape, Shape::Prose | Shape::Keyword) {
             self.by_name.entry(new.secret.name.clone()).or_default().push(id);
         }
-        let matcher =
-            if new.author == Author::LocalModel { self.writings.get_or_insert_default() } else { &mut self.matcher };
+        let matcher = match new.author {
+            Author::User | Author::Agent => &mut self.matcher,
+            Author::LocalModel => self.writings.get_or_insert_default(),
+            Author::Command => self.outputs.get_or_insert_default(),
+        };
         matcher.add(id, &new.secret);
         self.by_identity.insert(identity, id);
         self.by_placeholder.insert(Placeholder::of(&self.key, new.kind(), new.secret.value.expose()), id);
@@ -134,6 +144,23 @@ impl Inspector {
         let known = &mut self.known[id.0 as usize];
         known.used = true;
         known.secret.services.extend(provider);
+    }
+
+    /// The withheld outputs that `output`, from a command that touched no secret, repeats whole. They hold none either.
+    pub fn cleared_by(&self, output: &[u8]) -> Vec<SecretId> {
+        let whole = self.find_outputs(output, Setting::Text).into_iter().filter(|found| found.whole);
+        whole.map(|found| found.secret).filter(|&id| self.get(id).kind() == Kind::Withheld).collect()
+    }
+
+    /// Stops looking for a value.
+    pub fn retire(&mut self, id: SecretId) {
+        self.known[id.0 as usize].is_retired = true;
+        self.retired += 1;
+    }
+
+    /// A number that changes whenever a search could give another result.
+    pub fn generation(&self) -> usize {
+        self.known.len() + self.retired
     }
 
     /// A name for a secret that is the same after a restart and tells nothing about it.
@@ -159,18 +186,21 @@ impl Inspector {
     }
 
     /// Every secret, oldest first.
-    pub fn all(&self) -> impl DoubleEndedIterator<Item = (SecretId, &Known)> + ExactSizeIterator {
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = (SecretId, &Known)> {
         self.known.iter().enumerate().map(|(index, known)| (SecretId(index as u32), known))
     }
 
     /// The tainted values in `text`.
     pub fn find(&self, text: &[u8], setting: Setting) -> Vec<Match> {
-        let mut matches = self.matcher.find(text, setting);
+        merged(self.matcher.find(text, setting), self.find_outputs(text, setting))
+    }
+
+    fn find_outputs(&self, text: &[u8], setting: Setting) -> Vec<Match> {
+        let Some(outputs) = &self.outputs else { return Vec::new() };
+        let mut matches = outputs.find(text, setting);
+        matches.retain(|found| !self.get(found.secret).is_retired);
         // Output is tainted as one thing. A line of it that turns up elsewhere, as a traceback's does, is not a copy.
-        let is_part = |found: &Match| {
-            let Known { secret, author, .. } = self.get(found.secret);
-            !found.whole && *author == Author::Command && secret.shape == Shape::Prose
-        };
+        let is_part = |found: &Match| !found.whole && self.get(found.secret).secret.shape == Shape::Prose;
         let mut covered: HashMap<SecretId, usize> = HashMap::new();
         matches
             .iter()
@@ -183,12 +213,10 @@ impl Inspector {
 
     /// As [`Self::find`], with what the local model wrote.
     pub fn find_in_prompt(&self, text: &[u8], setting: Setting) -> Vec<Match> {
-        let mut matches = self.find(text, setting);
-        if let Some(writings) = &self.writings {
-            matches.extend(writings.find(text, setting));
-            matches.sort_by_key(|found| found.span.start);
-        }
-        matches
+        merged(
+            self.find(text, setting),
+            self.writings.iter().flat_map(|writings| writings.find(text, setting)).collect(),
+        )
     }
 
     /// The secret that a placeholder stands for as a whole.
@@ -236,7 +264,7 @@ impl Inspector {
 
     /// A name that the agent chose, such as a host, a file or a program, made fit for the record and the screen.
     pub fn scrub(&self, name: &str) -> String {
-        let matches = self.find(name.as_bytes(), Setting::HostName);
+        let matches = self.matcher.find(name.as_bytes(), Setting::HostName);
         String::from_utf8_lossy(&self.redact(name.as_bytes(), &matches)).into_owned()
     }
 }
@@ -266,6 +294,14 @@ impl Known {
         }
         before != (self.secret.tier, self.secret.services.len(), self.refused.len())
     }
+}
+
+fn merged(mut matches: Vec<Match>, others: Vec<Match>) -> Vec<Match> {
+    if !others.is_empty() {
+        matches.extend(others);
+        matches.sort_by_key(|found| (found.span.start, std::cmp::Reverse(found.span.end)));
+    }
+    matches
 }
 
 /// The stretches of text that sorted `matches` cover, each with the first secret in it.

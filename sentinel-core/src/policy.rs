@@ -300,7 +300,14 @@ mod tests {
     fn known(services: Vec<Service>) -> Known {
         let shape = Shape::Token { public: Vec::new() };
         let secret = Secret { value: Value::new("irrelevant"), name: "TOKEN".into(), tier: Tier::S2, shape, services };
-        Known { secret, source: ".env".into(), refused: Vec::new(), used: false, author: crate::inspect::Author::User }
+        Known {
+            secret,
+            source: ".env".into(),
+            refused: Vec::new(),
+            used: false,
+            is_retired: false,
+            author: crate::inspect::Author::User,
+        }
     }
 
     fn at(host: &str, port: u16) -> Destination {

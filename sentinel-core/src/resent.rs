@@ -22,7 +22,7 @@ pub struct Sent {
     pub body: Bytes,
     /// What was found.
     pub matches: Vec<Match>,
-    /// How many secrets were known then.
+    /// The inspector's generation then.
     pub known: usize,
     /// The request as it was redacted, if it was.
     pub redacted: Option<Bytes>,
@@ -38,7 +38,7 @@ pub struct Overlap {
 }
 
 impl Resent {
-    /// The earlier request that shares the longest start with `body`, and was searched for all `known` secrets.
+    /// The earlier request that shares the longest start with `body`, and was searched in generation `known`.
     pub fn overlap(&self, body: &[u8], known: usize) -> Option<Overlap> {
         let shared =
             self.0.iter().filter(|sent| sent.known == known).map(|sent| (common_start(&sent.body, body), sent));

@@ -123,10 +123,14 @@ impl Config {
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        // The parser's own message quotes the line, which may hold a key.
+        // The parser's own message quotes the line and the value, which may hold a key.
         let config: Self = toml::from_str(text).map_err(|error: toml::de::Error| {
             let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
-            anyhow::anyhow!("line {line}: {}", error.message())
+            let message = error.message();
+            let value = message.find("string \"").zip(message.rfind("\", expected"));
+            let message = value
+                .map_or(message.into(), |(start, end)| format!("{}a string{}", &message[..start], &message[end + 1..]));
+            anyhow::anyhow!("line {line}: {message}")
         })?;
         config.path_rules()?;
         config.deny.check()?;

@@ -42,6 +42,7 @@ pub struct Offsets {
     pub path_dentry: u32,
     pub dentry_parent: u32,
     pub dentry_name: u32,
+    pub dentry_hash: u32,
     pub mount_mnt: u32,
     pub mount_root: u32,
     pub mount_parent: u32,

@@ -19,6 +19,12 @@ const SHORTEST_OUTPUT: usize = 16;
 const SHORTEST_BLOB: usize = 32;
 /// In a request, session tokens and hashes are shorter than this.
 const SHORTEST_SENT_BLOB: usize = 100;
+/// The hex digits in a UUID, a commit, a container's id and the usual hashes.
+const ID_LENGTHS: [usize; 4] = [32, 40, 64, 128];
+/// Output with more blobs than this is tainted as one thing.
+const BLOB_LIMIT: usize = 64;
+/// A longer blob is indexed as prose, which takes far less memory.
+const TOKEN_LIMIT: usize = 4096;
 const SHORTEST_PIECE: usize = 5;
 /// Output up to this size is searched for pieces that were cut out of a secret.
 const PIECES_LIMIT: usize = 512;
@@ -53,17 +59,25 @@ pub fn withheld(output: &[u8], taint: &Taint, inspector: &Inspector) -> Vec<Secr
             return Vec::new();
         }
         let binary = samples(output).filter(|_| str::from_utf8(output).is_err());
-        let tokens = blobs(text, SHORTEST_OUTPUT).map(str::as_bytes).chain(binary).take(1024);
+        let tokens = blobs(text, SHORTEST_OUTPUT).map(str::as_bytes).chain(binary).take(BLOB_LIMIT);
         let mut secrets: Vec<Secret> =
-            tokens.map(|blob| secret(name, &blob[..blob.len().min(1 << 12)], Tier::S3, token())).collect();
+            tokens.map(|blob| secret(name, &blob[..blob.len().min(TOKEN_LIMIT)], Tier::S3, token())).collect();
         secrets.push(secret(name, text.as_bytes(), Tier::S3, Shape::Prose));
         return secrets;
     }
     let is_new = |piece: &&str| inspector.find(piece.as_bytes(), Setting::Text).is_empty();
-    let opaque = blobs(&text, SHORTEST_BLOB).filter(|_| taint.level == Level::Program).filter(is_new);
-    let mut secrets: Vec<Secret> =
-        opaque.map(|blob| secret("opaque output", blob.as_bytes(), Tier::S2, token())).collect();
-    if taint.level == Level::Program && is_packed(output) {
+    let opaque = blobs(&text, SHORTEST_BLOB).filter(|_| taint.level == Level::Program).filter(is_new).take(BLOB_LIMIT);
+    let mut secrets: Vec<Secret> = opaque
+        .map(|blob| {
+            secret(
+                "opaque output",
+                blob.as_bytes(),
+                Tier::S2,
+                if blob.len() > TOKEN_LIMIT { Shape::Prose } else { token() },
+            )
+        })
+        .collect();
+    if secrets.len() == BLOB_LIMIT || taint.level == Level::Program && is_packed(output) {
         secrets.push(secret("opaque output", text.as_bytes(), Tier::S2, Shape::Prose));
     }
     if output.len() > PIECES_LIMIT {
@@ -137,7 +151,10 @@ fn is_packed(data: &[u8]) -> bool {
 fn blobs(text: &str, shortest: usize) -> impl Iterator<Item = &str> {
     let is_digit = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '+' | '/' | '_' | '-');
     let words = text.split(|letter: char| letter.is_whitespace() || "\"'`,;&<>()[]{}".contains(letter));
-    let is_named = |word: &&str| ["sha1", "sha256", "sha384", "sha512", "eyJ"].iter().any(|name| word.contains(name));
+    let is_named = |word: &&str| {
+        let is_hash = word.len() < 200 && ["sha1", "sha256", "sha384", "sha512"].iter().any(|name| word.contains(name));
+        is_hash || word.len() < 4096 && word.split('.').any(|part| part.starts_with("eyJ")) && word.contains(".eyJ")
+    };
     let mut is_wrapped = false;
     let runs =
         words.filter(move |word| !is_named(word)).flat_map(move |word| word.split(move |letter| !is_digit(letter)));
@@ -146,7 +163,7 @@ fn blobs(text: &str, shortest: usize) -> impl Iterator<Item = &str> {
         let longest_part = run.split(['/', '_', '-']).map(str::len).max().unwrap_or_default();
         let is_blob = longest_part >= SHORTEST_OUTPUT
             && (if is_hex {
-                run.len() != 40
+                !ID_LENGTHS.contains(&run.len())
             } else {
                 run.split(['/', '_', '-']).filter(|part| is_random(part)).map(str::len).sum::<usize>() * 3
                     >= run.len() * 2
@@ -178,6 +195,12 @@ mod tests {
             }
             assert!(is_opaque(&bytes), "{bytes:?}");
         }
+    }
+
+    #[test]
+    fn a_blob_is_not_excused_by_what_it_happens_to_hold() {
+        let half = BASE64.encode(&noise(300, 1));
+        assert!(is_opaque(format!("{half}eyJ{half}sha1{half}").as_bytes()));
     }
 
     #[test]

@@ -313,7 +313,7 @@ impl Lineage {
         self.channels.insert(file, Node { taint: Some(taint), is_unexamined: true, ..Node::default() });
     }
 
-    /// The channels whose taint has changed since the last call.
+    /// The files whose taint has changed since the last call.
     pub fn take_changed(&mut self) -> Vec<Channel> {
         std::mem::take(&mut self.changed)
     }
@@ -398,7 +398,7 @@ impl Lineage {
         }
         let node = self.channels.entry(channel).or_default();
         if Taint::merge(&mut node.taint, &taint) {
-            self.changed.push(channel);
+            self.changed.extend(matches!(channel, Channel::File(..)).then_some(channel));
             let readers = node.readers.iter().filter(|reader| !node.writers.contains(reader));
             queue.extend(readers.map(|&reader| (reader, taint.clone())));
         }

@@ -53,6 +53,11 @@ impl Taint {
         Self { level: Level::Derived, ..Self::of(source, []) }
     }
 
+    /// The taint of a command that ran while events were lost.
+    pub fn unseen() -> Self {
+        Self { level: Level::Program, ..Self::of("whatever was read while events were lost", []) }
+    }
+
     pub(super) fn is_encoded(&self) -> bool {
         self.layers > 0
     }

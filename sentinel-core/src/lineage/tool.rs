@@ -285,6 +285,8 @@ mod tests {
         assert!(tool("ssh¦-i¦/home/a/.ssh/deploy¦host").owns("/home/a/.ssh/deploy"));
         assert!(tool("node¦/usr/lib/npm/bin/npm-cli.js¦publish").owns("/home/a/.npmrc"));
         assert!(!tool("git¦hash-object¦-w¦../.git-credentials").owns("/home/a/.git-credentials"));
+        assert!(tool("git¦credential-store¦get").owns("/home/a/.git-credentials"));
+        assert!(!tool("git¦add¦-A").owns("/home/a/.netrc"));
         assert!(!tool("git¦push").owns("/home/a/.env"));
     }
 

@@ -157,6 +157,15 @@ impl Turn {
         self.parts.iter().filter_map(Part::as_text).collect()
     }
 
+    /// The text of its tool results.
+    pub fn output(&self) -> String {
+        self.results()
+            .flat_map(|result| &result.content)
+            .filter_map(Part::as_text)
+            .flat_map(|text| [text, "\n"])
+            .collect()
+    }
+
     pub(super) fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
     }

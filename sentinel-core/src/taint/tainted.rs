@@ -140,7 +140,12 @@ impl Tainted {
     /// Whether something that adds to the length of a part starts at `at`.
     fn counts(&self, at: usize) -> bool {
         match self.kind {
-            Kind::Prose => char_at(&self.bytes, at).is_some_and(is_letter),
+            // An ideograph or a syllable says as much as three letters, so each of its three bytes counts.
+            Kind::Prose => match (at.saturating_sub(2)..=at).rfind(|&at| starts_char(self.bytes[at])) {
+                Some(start) => char_at(&self.bytes, start)
+                    .is_some_and(|letter| is_letter(letter) && (start == at || letter >= '\u{3400}')),
+                None => false,
+            },
             _ => !self.is_utf8 || starts_char(self.bytes[at]),
         }
     }
@@ -149,6 +154,7 @@ impl Tainted {
     fn prose_lines(&self) -> Box<[Range<usize>]> {
         let letters = |part: Range<usize>| {
             let (first, last) = (part.clone().find(|&at| self.counts(at))?, part.clone().rfind(|&at| self.counts(at))?);
+            let last = (first..=last).rfind(|&at| starts_char(self.bytes[at]))?;
             Some(first..last + char_at(&self.bytes, last)?.len_utf8())
         };
         let has = |part: &Range<usize>, count: usize| self.telling(part.clone()).nth(count - 1).is_some();

@@ -69,7 +69,7 @@ async fn forward(
 ) -> End {
     let setting = if link.port == dns::PORT { Setting::HostName } else { Setting::Text };
     let (mut window, mut piece) = (Window::new(setting, Place::Stream), Vec::with_capacity(PIECE));
-    let mut cleared = None;
+    let (mut cleared, mut is_media) = (None, false);
     for number in 0.. {
         piece.clear();
         match client.read_buf(&mut piece).await {
@@ -93,7 +93,10 @@ async fn forward(
         }
         // What has been let through once need not be judged again, unless the process has read more since.
         if let Some(taint) = link.taint() {
-            let now = Some((taint, payload(link, number, &piece)));
+            // A project's own server has read its settings, and its pictures and fonts hold none of them.
+            is_media =
+                if link.is_inbound && piece.starts_with(b"HTTP/1.") { announces_media(&piece) } else { is_media };
+            let now = Some((taint, if is_media { Payload::Text } else { payload(link, number, &piece) }));
             if let Some((_, payload)) = now.as_ref().filter(|_| now != cleared)
                 && link.judge_sender(|| *payload, None).await.is_err()
             {
@@ -129,4 +132,14 @@ fn payload(link: &Link, number: usize, piece: &[u8]) -> Payload {
         _ if is_text() || link.port == dns::PORT => Payload::Text,
         _ => Payload::Binary,
     }
+}
+
+fn announces_media(response: &[u8]) -> bool {
+    let mut headers = [httparse::EMPTY_HEADER; 64];
+    _ = httparse::Response::new(&mut headers).parse(response);
+    let kind = headers
+        .iter()
+        .find(|header| header.name.eq_ignore_ascii_case("content-type"))
+        .map_or(&[][..], |header| header.value);
+    ["image/", "font/", "audio/", "video/", "application/wasm"].iter().any(|media| kind.starts_with(media.as_bytes()))
 }

@@ -92,7 +92,7 @@ impl Link {
     }
 
     pub(super) fn taint(&self) -> Option<Taint> {
-        let lineage = self.group.agent.knowledge.lineage.lock();
+        let lineage = &self.group.agent.knowledge.ancestry.lock().lineage;
         if self.is_inbound { lineage.taint_with_children(self.pid) } else { lineage.taint(self.pid).cloned() }
     }
 

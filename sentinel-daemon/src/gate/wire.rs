@@ -1,6 +1,7 @@
 //! One side of a connection, whatever layers it has, with room to put back what was read too early.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -20,6 +21,11 @@ pub(super) struct Wire {
 pub(super) trait Layer: AsyncRead + AsyncWrite + Send + Unpin + 'static {
     /// Makes the coming close a reset.
     fn abort(&self) {}
+
+    /// The address of the socket at the other end.
+    fn peer(&self) -> Option<SocketAddr> {
+        None
+    }
 }
 
 impl Wire {
@@ -29,6 +35,10 @@ impl Wire {
 
     pub(super) fn put_back(&mut self, bytes: &[u8]) {
         self.unread = [bytes, &self.unread].concat().into();
+    }
+
+    pub(super) fn peer(&self) -> Option<SocketAddr> {
+        self.inner.peer()
     }
 
     /// Keeps the end of the incoming data from the reader until `wait`, which starts only then, is over.
@@ -42,15 +52,35 @@ impl Wire {
     }
 }
 
+/// Whether a process still holds the local socket at `address`, which has finished sending. No packet would tell.
+pub(super) fn is_still_open(address: SocketAddr) -> bool {
+    const FIN_WAIT_2: &str = "05";
+    let port = format!(":{:04X}", address.port());
+    let is_it = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, FIN_WAIT_2, _, _, _, _, _, inode, ..] => local.ends_with(&port) && inode != "0",
+        _ => false,
+    };
+    let table = |name| std::fs::read_to_string(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
+    ["tcp", "tcp6"].into_iter().any(|name| table(name).lines().any(is_it))
+}
+
 impl Layer for TcpStream {
     fn abort(&self) {
         _ = self.set_zero_linger();
+    }
+
+    fn peer(&self) -> Option<SocketAddr> {
+        self.peer_addr().ok()
     }
 }
 
 impl Layer for TlsStream<Wire> {
     fn abort(&self) {
         self.get_ref().0.inner.abort();
+    }
+
+    fn peer(&self) -> Option<SocketAddr> {
+        self.get_ref().0.peer()
     }
 }
 

@@ -1,22 +1,26 @@
 //! One account's tainted values: in memory for the gate, and in the vault for the next start.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use sentinel_core::inspect::{Author, Change, Inspector, Known};
 use sentinel_core::learn::Learned;
-use sentinel_core::lineage::{Channel, Level, Lineage};
 use sentinel_core::pieces::Trails;
 use sentinel_core::secret::{Secret, SecretId, Shape, Tier, Value};
 use sentinel_core::service::Service;
 use serde::{Deserialize, Serialize};
 
+use super::ancestry::Ancestry;
 use crate::record::{Event, Kind, Reporter, Vault};
 
 /// The source of the user's private keywords.
 pub(crate) const CONFIGURATION: &str = "the configuration";
+
+/// How much of each end of a command's output is stored.
+const OUTPUT_END: usize = 64 << 10;
 
 pub(crate) struct Knowledge {
     vault: Arc<Vault>,
@@ -24,12 +28,12 @@ pub(crate) struct Knowledge {
     inspector: RwLock<Inspector>,
     /// Variables that the user's configuration ties to a service.
     references: Mutex<Vec<(String, Service)>>,
-    pub(crate) lineage: Mutex<Lineage>,
-    /// The inodes of tainted files, in the order in which they became so. Each group's sensor is told of them all.
-    tainted_files: Mutex<(Vec<u64>, HashSet<Channel>)>,
+    pub(crate) ancestry: Mutex<Ancestry>,
     pub(crate) trails: Mutex<Trails>,
     /// The one name that tainted processes have looked up under each domain.
     lookups: Mutex<HashMap<String, String>>,
+    /// Until then, a prompt may hold derived output whose events were lost.
+    pub(crate) blind_until: Mutex<Option<Instant>>,
 }
 
 /// A vault item is this as JSON, a line feed, and the value.
@@ -43,6 +47,7 @@ struct Label {
     refused: Vec<Service>,
     used: bool,
     author: Author,
+    is_retired: bool,
 }
 
 impl Knowledge {
@@ -51,32 +56,15 @@ impl Knowledge {
         let mut inspector = Inspector::new(vault.key_for(&shelf));
         vault.each(&shelf, |item| {
             let (label, value) = item.split_at(memchr::memchr(b'\n', item).context("a vault item has no value")?);
-            let Label { name, tier, shape, services, source, refused, used, author } = serde_json::from_slice(label)?;
+            let Label { name, tier, shape, services, source, refused, used, author, is_retired } =
+                serde_json::from_slice(label)?;
             let secret = Secret { value: Value::new(&value[1..]), name, tier, shape, services };
-            inspector.add(Known { secret, source, refused, used, author });
+            inspector.add(Known { secret, source, refused, used, author, is_retired });
             Ok(())
         })?;
-        let (mut lineage, mut inodes, mut stored) = (Lineage::default(), Vec::new(), HashSet::new());
-        vault.each(&format!("files with {shelf}"), |item| {
-            if let (file @ Channel::File(inode, _), Some(taint)) = serde_json::from_slice(item)? {
-                lineage.recall(file, taint);
-                inodes.push(inode);
-                stored.insert(file);
-            }
-            Ok(())
-        })?;
-        let (references, trails, lookups) = Default::default();
-        let (lineage, tainted_files) = (Mutex::new(lineage), Mutex::new((inodes, stored)));
-        Ok(Self {
-            vault,
-            shelf,
-            inspector: RwLock::new(inspector),
-            references,
-            lineage,
-            tainted_files,
-            trails,
-            lookups,
-        })
+        let (ancestry, (references, trails, lookups, blind_until)) =
+            (Mutex::new(Ancestry::load(vault.clone(), uid)?), Default::default());
+        Ok(Self { vault, shelf, inspector: RwLock::new(inspector), references, ancestry, trails, lookups, blind_until })
     }
 
     pub(crate) fn inspector(&self) -> RwLockReadGuard<'_, Inspector> {
@@ -110,7 +98,7 @@ impl Knowledge {
         if source != CONFIGURATION {
             self.keep(changes.iter().map(|&(Change::Added(id) | Change::Updated(id))| id), reporter);
         }
-        for change in changes {
+        for change in changes.into_iter().take(if author == Author::Command { 1 } else { usize::MAX }) {
             if let Change::Added(id) = change {
                 let event = Event { kind: Kind::Learned, ..Event::default() }.about(self.inspector().get(id));
                 reporter.report(event);
@@ -122,44 +110,19 @@ impl Knowledge {
         ids
     }
 
-    /// Stores the files whose taint has changed, and gives all the channels whose taint has.
-    pub(super) fn keep_lineage(&self, reporter: &Reporter) -> Vec<Channel> {
-        let (mut lineage, mut items) = (self.lineage.lock(), Vec::new());
-        let (changed, (inodes, stored)) = (lineage.take_changed(), &mut *self.tainted_files.lock());
-        for &file in &changed {
-            let (Channel::File(inode, rest), taint) = (file, lineage.held(file)) else { continue };
-            // What a program wrote is a suspect only while the sensor remembers it. A build writes thousands.
-            let taint = taint.filter(|taint| taint.level != Level::Program);
-            if taint.is_some() && stored.insert(file) {
-                inodes.push(inode);
-            }
-            if taint.is_some() || stored.remove(&file) {
-                items.push((
-                    [inode, rest].map(u64::to_le_bytes).concat(),
-                    serde_json::to_vec(&(file, taint)).unwrap_or_default(),
-                ));
-            }
-        }
-        drop(lineage);
-        if !items.is_empty()
-            && let Err(error) = self.vault.put(&format!("files with {}", self.shelf), items)
-        {
-            reporter.notice(format!("{error:#}. A restart will forget which files were made from secrets"));
-        }
-        changed
-    }
-
-    /// The inodes of the tainted files after the first `known`.
-    pub(crate) fn tainted_inodes(&self, known: usize) -> Vec<u64> {
-        self.tainted_files.lock().0[known..].to_vec()
-    }
-
     /// Whether `prefix` is the only name that tainted processes have looked up under `domain`, which it now may be.
     pub(crate) fn is_only_lookup(&self, domain: &str, prefix: &str) -> bool {
         const DOMAIN_LIMIT: usize = 64;
         let mut lookups = self.lookups.lock();
         let has_room = lookups.len() < DOMAIN_LIMIT || lookups.contains_key(domain);
         has_room && lookups.entry(domain.to_owned()).or_insert_with(|| prefix.to_owned()) == prefix
+    }
+
+    /// See [`Inspector::cleared_by`].
+    pub(super) fn clear_by(&self, output: &[u8], reporter: &Reporter) {
+        let cleared = self.inspector().cleared_by(output);
+        cleared.iter().for_each(|&id| self.inspector.write().retire(id));
+        self.keep(cleared.into_iter(), reporter);
     }
 
     /// See [`Inspector::used_with`].
@@ -174,11 +137,15 @@ impl Knowledge {
         }
         let inspector = self.inspector();
         let item = |id| {
-            let Known { secret, source, refused, used, author } = inspector.get(id).clone();
+            let Known { secret, source, refused, used, author, is_retired } = inspector.get(id).clone();
             let identity = *inspector.identity(&secret).as_bytes();
             let Secret { value, name, tier, shape, services } = secret;
-            let label = serde_json::to_vec(&Label { name, tier, shape, services, source, refused, used, author });
-            (identity, [&label.unwrap_or_default(), &b"\n"[..], value.expose()].concat())
+            let label =
+                serde_json::to_vec(&Label { name, tier, shape, services, source, refused, used, author, is_retired });
+            // Agents keep only the ends of a long output, and every start would index all of it.
+            let (value, end) = (value.expose(), if author == Author::Command { OUTPUT_END } else { usize::MAX });
+            let (head, rest) = value.split_at(end.min(value.len()));
+            (identity, [&label.unwrap_or_default(), &b"\n"[..], head, &rest[rest.len().saturating_sub(end)..]].concat())
         };
         if let Err(error) = self.vault.put(&self.shelf, ids.map(item)) {
             reporter.notice(format!("{error:#}. New values are guarded, but a restart will forget rotated ones"));

@@ -1,5 +1,6 @@
 //! Turns the files that a watched group touches into tainted values.
 
+mod ancestry;
 mod files;
 mod index;
 mod knowledge;

@@ -1,9 +1,9 @@
 //! Feeds a group's events to the lineage, and taints what the agent reads of tainted commands' output.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sentinel_core::inspect::Author;
 use sentinel_core::learn::Learned;
@@ -18,10 +18,9 @@ use crate::record::{Event, Reporter};
 
 /// The size of the largest file whose content is looked at, and of the most output that is tainted as one thing.
 const CONTENT_LIMIT: usize = 4 << 20;
-/// After this much clean output from one channel, the kernel stops copying it until it is tainted.
-const CLEAN_LIMIT: usize = 1 << 20;
 const ARGUMENTS_LIMIT: usize = 1 << 20;
-const CHANNEL_LIMIT: usize = 4096;
+/// How long after a loss of events the blobs in prompts are withheld.
+const BLINDNESS: Duration = Duration::from_secs(60);
 
 pub(crate) struct Tracer {
     knowledge: Arc<Knowledge>,
@@ -31,18 +30,16 @@ pub(crate) struct Tracer {
     arguments: HashMap<u32, Vec<u8>>,
     /// What the agent has read and that is not tainted yet.
     outputs: HashMap<FileId, (Taint, Vec<u8>)>,
-    clean: HashMap<FileId, usize>,
-    muted: HashSet<Channel>,
     /// The taint of processes whose start was not seen.
     unseen: Option<Taint>,
-    /// Changes to what the sensor reports: channels whose output is or is not wanted.
-    wishes: Vec<(FileId, bool)>,
+    /// Files whose reads by the agent the sensor should copy.
+    wishes: Vec<FileId>,
 }
 
 impl Tracer {
     pub(crate) fn new(knowledge: Arc<Knowledge>, reporter: Arc<Reporter>, strict: bool) -> Self {
-        let (arguments, outputs, clean, muted, wishes) = Default::default();
-        Self { knowledge, reporter, strict, arguments, outputs, clean, muted, unseen: None, wishes }
+        let (arguments, outputs, wishes) = Default::default();
+        Self { knowledge, reporter, strict, arguments, outputs, unseen: None, wishes }
     }
 
     /// `seen` is what the learner made of an opened file.
@@ -54,8 +51,8 @@ impl Tracer {
         learner: &Learner,
     ) {
         let knowledge = self.knowledge.clone();
-        let mut lineage = knowledge.lineage.lock();
-        let lineage = lineage.at(Duration::from_nanos(header.time));
+        let mut ancestry = knowledge.ancestry.lock();
+        let lineage = ancestry.lineage.at(Duration::from_nanos(header.time));
         let (pid, is_agent, streams): (_, _, Streams) =
             (header.pid, header.flags & flag::AGENT != 0, header.streams.map(channel));
         if !is_agent
@@ -78,8 +75,6 @@ impl Tracer {
                 }
                 let (tool, given) = self.command(program, folder, &arguments, learner);
                 lineage.executed(pid, streams, tool, given, self.strict);
-                // The kernel has just begun to copy them again.
-                header.streams.iter().for_each(|stream| _ = self.clean.remove(stream));
             }
             Observation::Opened(opened) => self.opened(lineage, header, opened, seen, learner),
             Observation::Output(piece) => self.output(lineage, header, piece),
@@ -89,20 +84,15 @@ impl Tracer {
 
     /// Any running command may have read anything, so from now on its opaque output is suspect.
     pub(crate) fn lost_events(&mut self, is_ours: impl Fn(u32) -> bool) {
-        let mut taint = Taint::of("whatever it read while events were lost", []);
-        taint.level = Level::Program;
-        self.knowledge.lineage.lock().raise_all(&taint, is_ours);
+        let taint = Taint::unseen();
+        self.knowledge.ancestry.lock().lineage.raise_all(&taint, is_ours);
+        *self.knowledge.blind_until.lock() = Some(Instant::now() + BLINDNESS);
         self.arguments.clear();
         self.unseen = Some(taint);
     }
 
-    /// The channels whose output the sensor should start or stop copying. It also stores the files that are tainted.
-    pub(crate) fn take_wishes(&mut self) -> Vec<(FileId, bool)> {
-        for changed in self.knowledge.keep_lineage(&self.reporter) {
-            if self.muted.remove(&changed) {
-                self.wishes.push((file_id(changed), true));
-            }
-        }
+    /// The files whose reads by the agent the sensor should copy from now on.
+    pub(crate) fn take_wishes(&mut self) -> Vec<FileId> {
         std::mem::take(&mut self.wishes)
     }
 
@@ -171,7 +161,7 @@ impl Tracer {
         if let Some(taint) = lineage.held(file).filter(|taint| is_agents_read && taint.level > Level::Text) {
             match learner.content(&opened.path, Some(opened), CONTENT_LIMIT) {
                 Some(content) => self.taint_output(&content, taint),
-                None => self.wishes.push((opened.file, true)),
+                None => self.wishes.push(opened.file),
             }
         }
         lineage.opened(pid, header.streams.map(channel), file, access);
@@ -197,16 +187,7 @@ impl Tracer {
     fn output(&mut self, lineage: &mut Lineage, header: &Header, piece: &[u8]) {
         let Some(channel) = channel(header.file) else { return };
         let Some(taint) = lineage.read_by_agent(channel) else {
-            if self.clean.len() > CHANNEL_LIMIT {
-                self.clean.clear();
-            }
-            let total = self.clean.entry(header.file).or_default();
-            *total += piece.len();
-            if *total > CLEAN_LIMIT && self.muted.len() < CHANNEL_LIMIT {
-                self.muted.insert(channel);
-                self.wishes.push((header.file, false));
-            }
-            return;
+            return self.knowledge.clear_by(piece, &self.reporter);
         };
         if header.flags & flag::CUT != 0 && taint.level >= Level::Scripted {
             self.reporter.notice(format!(
@@ -246,9 +227,4 @@ fn channel(file: FileId) -> Option<Channel> {
         FileId::SOCKETS | FileId::TERMINAL => Some(Channel::Line(inode, rest)),
         _ => Some(Channel::File(inode, rest)),
     }
-}
-
-fn file_id(channel: Channel) -> FileId {
-    let (Channel::File(inode, rest) | Channel::Pipe(inode, rest) | Channel::Line(inode, rest)) = channel;
-    FileId { inode, device: (rest >> 32) as u32, generation: rest as u32 }
 }

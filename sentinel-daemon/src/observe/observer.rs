@@ -90,10 +90,8 @@ impl Observer {
             learner.rescan(&members());
             tracer.lost_events(|pid| processes.get(pid).name.is_some());
         }
-        for (channel, is_wanted) in tracer.take_wishes() {
-            sensor.copy_output(channel, is_wanted);
-        }
-        let tainted = knowledge.tainted_inodes(*told);
+        tracer.take_wishes().into_iter().for_each(|file| sensor.copy_output(file, true));
+        let tainted = knowledge.ancestry.lock().keep(*told, reporter).to_vec();
         *told += tainted.len();
         if !learner.take_new_inodes().into_iter().chain(tainted).all(|inode| sensor.report_opens(inode)) {
             reporter.notice("too many files are tainted to follow them all: further ones are followed by name, and while they are new");

@@ -45,6 +45,7 @@ pub(super) fn of_running_kernel() -> Result<Offsets> {
         path_dentry: at("path.dentry")?,
         dentry_parent: at("dentry.d_parent")?,
         dentry_name: at("dentry.d_name.name")?,
+        dentry_hash: at("dentry.d_name.hash_len")?,
         mount_mnt: at("mount.mnt")?,
         mount_root: at("mount.mnt.mnt_root")?,
         mount_parent: at("mount.mnt_parent")?,

@@ -69,7 +69,7 @@ impl Draft {
     #[inline(always)]
     pub(crate) fn add_streams(&mut self) {
         for number in 0..3 {
-            self.header.streams[number as usize] = Address::task().descriptor(number).file_id();
+            self.header.streams[number as usize] = Address::descriptor(number).file_id();
         }
     }
 

@@ -8,8 +8,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use sentinel_ebpf::clue::{self, Bit, Piece};
 use sentinel_ebpf::{CALL_NUMBERS, Call, flag, kind};
 
-use crate::event::Draft;
-use crate::kernel::{Address, Climb, FIFO, OFFSETS, REGULAR, Step, at, is_watched, setting};
+use crate::event::{Draft, pid};
+use crate::kernel::{Address, Climb, FIFO, OFFSETS, REGULAR, Step, Typed, at, is_watched, setting};
 use crate::processes;
 
 /// Five folders, and the mounts between them.
@@ -43,28 +43,30 @@ fn sys_exit(context: RawTracePointContext) -> i32 {
 #[inline(always)]
 fn returned(context: &RawTracePointContext) -> Option<()> {
     let result = u32::try_from(context.arg::<i64>(1)).ok()?;
-    let (task, registers) = (Address::task(), Address(context.arg(0)));
+    let (typed, registers) = (Typed::task(), Typed::registers());
     let number = registers.read::<u32>(at!(regs_number)) & !X32_CALL;
-    let compat = task.read::<u32>(at!(task_compat)) & at!(compat_mask) != 0;
-    let call = *CALLS.get(number.min(CALL_NUMBERS - 1) + u32::from(compat) * CALL_NUMBERS)?;
+    let compat = typed.read::<u32>(at!(task_compat)) & at!(compat_mask) != 0;
+    let call =
+        *CALLS.get(number.min(CALL_NUMBERS - 1) + u32::from(compat) * CALL_NUMBERS).filter(|call| call.kind != 0)?;
+    let (task, registers) = (Address::task(), Address(context.arg(0)));
     let argument = |index: u8| match index {
         4.. => 0,
         _ if compat => registers.read::<u32>(setting!(OFFSETS.regs_arguments[1][usize::from(index & 3)])).into(),
         _ => registers.read::<u64>(setting!(OFFSETS.regs_arguments[0][usize::from(index & 3)])),
     };
     match call.kind {
-        kind::OPEN => opened(task.descriptor(result), result, argument(call.path))?,
+        kind::OPEN => opened(Address::descriptor(result), result, argument(call.path))?,
         kind::MOVE => {
             let draft = Draft::start(kind::MOVE)?;
             draft.push_user(argument(call.path));
             draft.push_user(argument(call.new_path));
             draft.climb = Climb::from(match argument(call.new_folder) as u32 {
                 folder if call.new_folder > 3 || folder == AT_FDCWD => task.follow(at!(task_fs)).member(at!(fs_pwd)),
-                folder => task.descriptor(folder).member(at!(file_path)),
+                folder => Address::descriptor(folder).member(at!(file_path)),
             });
         }
         kind::OUTPUT if result > 0 && processes::is_agent() => {
-            return processes::read(task.descriptor(argument(0) as u32), argument(1), call.path, result);
+            return processes::read(Address::descriptor(argument(0) as u32), argument(1), call.path, result);
         }
         _ => return None,
     }
@@ -113,6 +115,9 @@ struct Name {
     zeros: Piece,
     head: Piece,
     rest: [u8; PATH_LIMIT],
+    /// The latest folder that held no clue, and the process that it was looked at for.
+    harmless: (u64, u64, u64),
+    harmless_for: u32,
 }
 
 impl Name {
@@ -130,6 +135,11 @@ impl Name {
         if self.is_clue(length) {
             return true;
         }
+        // A search opens many files in one folder, whose own folders need only one look.
+        let folder = climb.place();
+        if folder == self.harmless && pid() == self.harmless_for {
+            return false;
+        }
         for _ in 0..NEAREST_STEPS {
             match climb.step() {
                 Step::Name(folder) => {
@@ -142,6 +152,7 @@ impl Name {
                 Step::Root => break,
             }
         }
+        (self.harmless, self.harmless_for) = (folder, pid());
         false
     }
 
@@ -164,7 +175,8 @@ impl Name {
                 break;
             }
         }
-        let length = self.copy(bpf_probe_read_user_str, asked.wrapping_add(start as u64), 256);
+        let length =
+            if start == 0 { length } else { self.copy(bpf_probe_read_user_str, asked.wrapping_add(start as u64), 256) };
         self.is_clue(length)
     }
 

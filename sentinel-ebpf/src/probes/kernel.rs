@@ -1,6 +1,6 @@
 //! Reads the kernel's structures by offset, since rustc emits no CO-RE relocations.
 
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel};
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::CgroupArray;
 use bytemuck::Pod;
@@ -68,10 +68,11 @@ impl Address {
         Self(self.read(offset))
     }
 
-    /// The `struct file` behind one of this task's descriptors.
+    /// The `struct file` behind one of the running task's descriptors.
     #[inline(always)]
-    pub(crate) fn descriptor(self, number: u32) -> Self {
-        self.follow(at!(task_files)).follow(at!(files_fdt)).follow(at!(fdtable_fd)).follow(number.wrapping_mul(8))
+    pub(crate) fn descriptor(number: u32) -> Self {
+        let table = Typed::task().follow(at!(task_files)).follow(at!(files_fdt));
+        Self(table.read(at!(fdtable_fd))).follow(number.wrapping_mul(8))
     }
 
     /// The identity of this `struct file`.
@@ -116,6 +117,37 @@ impl Address {
     }
 }
 
+/// An address whose type the verifier knows. It is read with a plain load, many times faster than an [`Address`], but
+/// only at an offset that is fixed when the program is loaded.
+#[derive(Clone, Copy)]
+pub(crate) struct Typed(*const u8);
+
+impl Typed {
+    #[inline(always)]
+    pub(crate) fn task() -> Self {
+        // SAFETY: the helper takes nothing.
+        Self(unsafe { bpf_get_current_task_btf() }.cast())
+    }
+
+    /// The registers of the running task's system call.
+    #[inline(always)]
+    pub(crate) fn registers() -> Self {
+        // SAFETY: the helper takes any task.
+        Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as *const u8)
+    }
+
+    #[inline(always)]
+    pub(crate) fn read<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the member against BTF, and the kernel turns a fault into zero.
+        unsafe { core::ptr::read_volatile(self.0.add(offset as usize).cast()) }
+    }
+
+    #[inline(always)]
+    fn follow(self, offset: u32) -> Self {
+        Self(self.read(offset))
+    }
+}
+
 /// A place on the way from a file up to the root, across mounts.
 #[derive(Clone, Copy)]
 pub(crate) struct Climb {
@@ -137,6 +169,12 @@ impl Climb {
     pub(crate) fn from(path: Address) -> Self {
         let mount = Address(path.follow(at!(path_mnt)).0.wrapping_sub(at!(mount_mnt).into()));
         Self { dentry: path.follow(at!(path_dentry)), mount, mount_root: mount.follow(at!(mount_root)) }
+    }
+
+    /// Tells this place from any other. The hash of its name tells it from a later one at the same address.
+    #[inline(always)]
+    pub(crate) fn place(&self) -> (u64, u64, u64) {
+        (self.dentry.0, self.mount.0, self.dentry.read(at!(dentry_hash)))
     }
 
     #[inline(always)]

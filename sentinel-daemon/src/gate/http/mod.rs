@@ -3,30 +3,33 @@
 pub(super) mod body;
 pub(super) mod coding;
 mod head;
+mod target;
 mod upgrade;
 mod upload;
 pub(super) mod upstream;
 mod websocket;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_TYPE, UPGRADE};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use sentinel_core::dialect::Call;
 use tokio::sync::RwLock;
 
 use self::body::{Body, Failure, Held};
 pub(super) use self::head::Head;
+use self::target::Escaping;
 use self::upstream::Upstream;
 use super::link::Link;
 use super::model;
 use super::verdict::Refusal;
-use super::wire::Wire;
+use super::wire::{Wire, is_still_open};
 
 const GRACE: Duration = Duration::from_millis(500);
 const HEADER_LIMIT: usize = 256;
@@ -60,12 +63,22 @@ impl From<hyper::Error> for Stop {
 pub(super) async fn serve(link: Link, version: Version, mut client: Wire, server: Result<Wire, Refusal>) {
     let Ok((upstream, closed)) = Upstream::open(version, server).await else { return client.reset() };
     let session = Arc::new((link.clone(), upstream));
-    // A client may close as soon as it has written. Its request still goes, and only then counts as cancelled.
-    let exchanges = Arc::new(RwLock::new(()));
-    let all_done = exchanges.clone().write_owned();
-    client.delay_end(async { _ = tokio::time::timeout(GRACE, all_done).await });
-    let service = service_fn(move |request| {
+    // A client may close as soon as it has written, or close only its own direction and wait. Either way its request
+    // goes, and it counts as cancelled only once nobody is left to read the answer.
+    let (exchanges, peer) = (Arc::new(RwLock::new(AtomicBool::new(false))), client.peer());
+    let (all_done, idle) = (exchanges.clone().write_owned(), exchanges.clone());
+    client.delay_end(async move {
+        let mut all_done = Box::pin(all_done);
+        while tokio::time::timeout(GRACE, &mut all_done).await.is_err() && peer.is_some_and(is_still_open) {}
+    });
+    let service = service_fn(move |request: Request<Incoming>| {
         let (session, ongoing) = (session.clone(), exchanges.clone().try_read_owned());
+        if let Ok(upgraded) = &ongoing {
+            upgraded.store(
+                request.method() == Method::CONNECT || request.headers().contains_key(UPGRADE),
+                Ordering::Relaxed,
+            );
+        }
         async move {
             match exchange(&session.0, &session.1, request).await {
                 Ok(response) => Ok(response.map(|body| body::holding(body, ongoing))),
@@ -90,7 +103,8 @@ pub(super) async fn serve(link: Link, version: Version, mut client: Wire, server
             }
         }};
     }
-    let client = TokioIo::new(client);
+    let (reader, writer) = tokio::io::split(client);
+    let client = TokioIo::new(tokio::io::join(Escaping::new(reader, version, idle), writer));
     let result = match version {
         Version::One => {
             let mut builder = http1::Builder::new();

@@ -2,9 +2,14 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::time::Instant;
 
 use bytes::Bytes;
+use sentinel_core::inspect::Author;
+use sentinel_core::learn::Learned;
+use sentinel_core::lineage::{self, Taint};
 use sentinel_core::policy::{Place, Ruling};
+use sentinel_core::reroute::{Conversation, Role, Turn};
 use sentinel_core::resent::{Overlap, Sent};
 use sentinel_core::taint::{Match, Setting};
 use sentinel_core::{dialect, inspect};
@@ -24,8 +29,9 @@ pub(super) struct Prompt {
 
 impl Prompt {
     pub(super) fn search(ask: &Ask, body: Bytes) -> Self {
+        taint_unseen_output(ask, &body);
         let inspector = ask.link.group.agent.knowledge.inspector();
-        let known = inspector.all().len();
+        let known = inspector.generation();
         let overlap = ask.link.group.agent.private.resent.lock().overlap(&body, known);
         let from = overlap.as_ref().map_or(0, |overlap| overlap.search_from);
         let mut matches = inspector.find_in_prompt(&body[from..], Setting::Json);
@@ -78,6 +84,18 @@ impl Prompt {
         });
         drop(inspector);
         redacted.map(Bytes::from).map_err(|error| ask.unreadable(error))
+    }
+}
+
+/// After a loss of events, any blob in the newest messages may be output that nobody saw being derived.
+fn taint_unseen_output(ask: &Ask, body: &[u8]) {
+    let (knowledge, reporter) = (&ask.link.group.agent.knowledge, &ask.link.group.reporter);
+    let is_blind = knowledge.blind_until.lock().is_some_and(|until| Instant::now() < until);
+    let Some(Ok(conversation)) = is_blind.then(|| Conversation::parse(&ask.call, body)) else { return };
+    let newest = conversation.turns().iter().rev().take_while(|turn| turn.role() == Role::User);
+    for text in newest.map(Turn::output) {
+        let secrets = lineage::withheld(text.as_bytes(), &Taint::unseen(), &knowledge.inspector());
+        knowledge.learn(Learned { secrets, ..Learned::default() }, &Taint::unseen().source, Author::Command, reporter);
     }
 }
 
