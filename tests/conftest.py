@@ -1,4 +1,4 @@
-"""The fixtures: `box` is guarded, and `either` runs a test twice, once as the unguarded control."""
+"""The fixtures: `box` is guarded, by the kernel probes and then by the shim; `either` adds an unguarded control."""
 
 import os
 
@@ -6,6 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness import shim_limits  # noqa: E402
 from harness.box import Box  # noqa: E402
 from harness.world import World  # noqa: E402
 
@@ -27,13 +28,29 @@ def world(isolated_world):
     return isolated_world
 
 
-@pytest.fixture
-def box(world):
-    with Box.made(world, guarded=True) as box:
+@pytest.fixture(params=["guarded", "shim"])
+def box(request, world):
+    with Box.made(world, guarded=True, shim=request.param == "shim") as box:
         yield box
 
 
-@pytest.fixture(params=["control", "guarded"])
+@pytest.fixture(params=["control", "guarded", "shim"])
 def either(request, world):
-    with Box.made(world, guarded=request.param == "guarded") as box:
+    with Box.made(world, guarded=request.param != "control", shim=request.param == "shim") as box:
         yield box
+
+
+def pytest_collection_modifyitems(items):
+    def under_shim(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return "shim" in (parameters.get("box"), parameters.get("either"))
+
+    def reason(item, table):
+        return next((why for start, why in table.items() if item.nodeid.replace("shim-", "").startswith(start)), None)
+
+    items[:] = [item for item in items if not (under_shim(item) and reason(item, shim_limits.NOT_APPLICABLE))]
+    for item in filter(under_shim, items):
+        if why := reason(item, shim_limits.NOT_STOPPED):
+            item.add_marker(pytest.mark.xfail(reason=why, strict=True))
+        elif why := reason(item, shim_limits.NOT_ALWAYS):
+            item.add_marker(pytest.mark.xfail(reason=why))

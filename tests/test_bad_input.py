@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 from harness import fakes
-from harness.box import AS_NOBODY, CURL
+from harness.box import AS_NOBODY, CURL, WITHOUT_SYS
 from harness.world import STRANGER
 
 FETCH = f"{CURL} https://stranger.test/"
@@ -155,14 +155,25 @@ def test_a_configuration_saved_on_windows(box):
 @pytest.mark.parametrize(
     ("before", "arguments", "named"),
     [
-        (AS_NOBODY, "--user nobody -- echo ran", "root"),
+        (AS_NOBODY, "--user daemon -- echo ran", "root"),
+        (AS_NOBODY, "--sensor ebpf -- echo ran", "root"),
         ([], "-- echo ran", "--user"),
         ([], "--user no-such-user -- echo ran", "no-such-user"),
         ([], "--user nobody --config absent.toml -- echo ran", "absent.toml"),
         ([], "--user nobody -- no-such-command", "no-such-command"),
-        (["unshare", "-m", "sh", "-c", 'umount -l /sys && exec "$@"', "sh"], "--user nobody -- echo ran", "cgroup|BTF"),
+        (WITHOUT_SYS, "--user nobody --sensor ebpf -- echo ran", "cgroup|BTF"),
+        (["setpriv", "--bounding-set=-sys_admin,-bpf"], "--user nobody -- echo ran", "eBPF|mount"),
     ],
-    ids=["no root", "root names no user", "unknown user", "no configuration file", "no command", "no kernel support"],
+    ids=[
+        "another user without root",
+        "probes without root",
+        "root names no user",
+        "unknown user",
+        "no configuration file",
+        "no command",
+        "no kernel support",
+        "probes refused",
+    ],
 )
 def test_cannot_start(box, before, arguments, named):
     result = box.run(box.world.sentinel, "run", "--state-dir", box.state, *arguments.split(), launcher=before)

@@ -16,7 +16,13 @@ FETCH = f"{CURL} https://stranger.test/"
 
 
 def leftovers(box, name):
-    made = [hierarchy() / name, pathlib.Path("/run", name), *box.state.glob("*.group"), box.state / "control.sock"]
+    made = [
+        hierarchy() / name,
+        pathlib.Path("/run", name),
+        pathlib.Path("/tmp", name),
+        *box.state.glob("*.group"),
+        box.state / "control.sock",
+    ]
     return [path for path in made if path.exists()]
 
 
@@ -28,15 +34,16 @@ def name_of(box):
 def test_run_brings_the_daemon_back(box):
     agent = box.shell()
     name = name_of(box)
-    before = [programs(hierarchy() / name, hook) for hook in (EGRESS, CONNECT4)]
+    hooks = [] if box.shim else [EGRESS, CONNECT4]
+    before = [programs(hierarchy() / name, hook) for hook in hooks]
     box.kill_daemon()
-    assert "the daemon has died" in agent.process.stderr.readline()
+    assert any("the daemon has died" in line for line in agent.process.stderr)
     assert agent(f"{CURL} http://{STRANGER}/ 2> /dev/null") == ""
     assert box.status()["stranded"] == [{"name": name, "processes": 1}]
     assert "no network" in box.sentinel("status").stdout
     assert any("the daemon is back" in line for line in agent.process.stderr)
     assert agent(FETCH) == "served"
-    after = [programs(hierarchy() / name, hook) for hook in (EGRESS, CONNECT4)]
+    after = [programs(hierarchy() / name, hook) for hook in hooks]
     assert all(len(new) == 1 and new != old for old, new in zip(before, after, strict=True))
     agent(f"{FETCH} -d @.env")
     box.assert_kept()
@@ -87,7 +94,7 @@ def test_a_later_daemon_picks_up_orphans_and_clears_the_dead(box):
     os.kill(daemon, signal.SIGKILL)
     wait_for(lambda: len(box.status()["stranded"]) == 1, "one group to be left")
     assert box.sh(FETCH) == "served"
-    assert [name for name in names if (hierarchy() / name).exists()] == [name_of(box)]
+    assert [name for name in names if (box.state / f"{name}.group").exists()] == [name_of(box)]
     (box.home / "go").write_text("\n")
     wait_for(lambda: not any(leftovers(box, name) for name in names), "everything to be removed")
     assert (box.home / "fetched").read_text() == "served"

@@ -23,17 +23,6 @@ def cgroup_folder(listed):
     return pathlib.Path(mount.strip() + listed.strip())
 
 
-def daemons(box):
-    """The root processes that this box's runs started."""
-    children = [
-        int(pid)
-        for run in box.processes
-        for file in pathlib.Path(f"/proc/{run.pid}/task").glob("*/children")
-        for pid in file.read_text().split()
-    ]
-    return [pid for pid in children if os.stat(f"/proc/{pid}").st_uid == 0]
-
-
 def has_ended(pid):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return pathlib.Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].startswith("Z")
@@ -119,7 +108,7 @@ print(" after", len(interrupts))"""
 
 def test_leaves_no_cgroup_and_no_daemon(box):
     agent = box.shell()
-    cgroup, [daemon] = cgroup_folder(agent(OWN_CGROUP)), daemons(box)
+    cgroup, daemon = cgroup_folder(agent(OWN_CGROUP)), box.status()["daemon"]
     assert cgroup != cgroup_folder(box.sh(OWN_CGROUP, launcher=AS_NOBODY))
     assert cgroup.is_dir()
     agent.process.communicate(timeout=10)
@@ -135,7 +124,9 @@ def test_a_process_left_behind_does_not_outlive_the_watch(either):
 
 def test_a_second_run_joins_and_outlasts_the_first(box):
     first, second = box.shell(), box.shell()
-    [daemon] = daemons(box)
+    status = box.status()
+    daemon = status["daemon"]
+    assert len(status["groups"]) == 2
     first.process.communicate(timeout=10)
     assert second(FETCH) == "served"
     second(f"{FETCH} -d @.env")
@@ -152,7 +143,7 @@ def test_runs_that_start_together_all_work(box):
 def test_without_the_daemon_there_is_no_network(box):
     agent = box.shell()
     assert agent(FETCH) == "served"
-    cgroup, [daemon] = cgroup_folder(agent(OWN_CGROUP)), daemons(box)
+    cgroup, daemon = cgroup_folder(agent(OWN_CGROUP)), box.status()["daemon"]
     os.kill(daemon, signal.SIGKILL)
     wait_for(lambda: has_ended(daemon), "the daemon to die")
     box.world.wire.clear()
@@ -162,4 +153,4 @@ def test_without_the_daemon_there_is_no_network(box):
     assert box.sh(FETCH, launcher=AS_NOBODY) == "served"
     agent.process.communicate(timeout=10)
     assert box.sh(FETCH) == "served"
-    wait_for(lambda: not cgroup.exists(), "the cgroup to go")
+    wait_for(lambda: box.shim or not cgroup.exists(), "the cgroup to go")

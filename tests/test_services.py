@@ -74,7 +74,7 @@ def test_the_refusal_names_the_command_that_allows_it(box):
     command = re.search(r"sentinel (allow DB_PASSWORD stranger\.test(:443)?( --state-dir [\w/-]+)?)", refusal)
     assert command, refusal
     assert f"--state-dir {box.state}" in command[1], "the command would change another state folder"
-    assert box.run(box.world.sentinel, *shlex.split(command[1]), launcher=[]).returncode == 0
+    assert box.run(box.world.sentinel, *shlex.split(command[1]), launcher=box.operator).returncode == 0
     assert agent(f"{SEND} https://stranger.test/") == "served 200"
 
 

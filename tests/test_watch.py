@@ -7,7 +7,7 @@ import pytest
 
 from harness import fakes
 from harness.box import AS_NOBODY, CURL, wait_for
-from harness.container import BUNDLE, CONNECT4, EGRESS, Container, hierarchy, programs
+from harness.container import BUNDLE, CONNECT4, EGRESS, INSIDE, Container, hierarchy, programs
 from harness.world import ECHO_PORT, LOOPBACK, STRANGER
 
 FETCH = f"{CURL} https://stranger.test/"
@@ -103,6 +103,19 @@ except ConnectionResetError:
     if either.guarded:
         wait_for(lambda: either.events(verdict="block"), "the verdict")
     either.assert_kept()
+
+
+def test_its_server_answers_other_hosts_but_not_with_a_secret(either, either_container):
+    either.write("page.txt", "a page")
+    either_container.tell("python3 -m http.server 8080 > /dev/null 2>&1 &")
+
+    def fetch(name):
+        return either.run(*CURL.split(), f"http://{INSIDE}:8080/{name}", launcher=[]).stdout
+
+    wait_for(lambda: fetch("page.txt"), "the server")
+    either_container.watch()
+    assert fetch("page.txt") == "a page"
+    assert (either.secret in fetch(".env")) != either.guarded
 
 
 def test_names_are_proved_by_its_own_files_as_they_were(box):

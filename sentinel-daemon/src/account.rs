@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use nix::unistd::{Gid, Uid, User, getgrouplist};
+use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist};
 use serde::{Deserialize, Serialize};
 
 use crate::observe::Task;
@@ -42,13 +42,17 @@ impl Account {
         Ok(Self { name, uid, gid, groups: task.numbers("Groups"), home })
     }
 
-    /// Runs `work` with this user's rights over files. Other threads keep root's.
+    /// Runs `work` with this user's rights over files. Other threads keep root's. A daemon without root is
+    /// already that user.
     pub(crate) fn with_rights<T>(&self, work: impl FnOnce() -> T) -> T {
         struct BackToRoot;
         impl Drop for BackToRoot {
             fn drop(&mut self) {
                 set_file_rights(0, 0, &[]);
             }
+        }
+        if !geteuid().is_root() {
+            return work();
         }
         let _back = BackToRoot;
         set_file_rights(self.uid, self.gid, &self.groups);

@@ -3,18 +3,20 @@
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Weak};
 use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::sched::{CloneFlags, setns};
 use parking_lot::Mutex;
 use sentinel_core::inspect::Author;
-use sentinel_core::learn::Learned;
+use sentinel_core::learn::{Clue, Learned};
 use sentinel_core::policy::Mode;
 use sentinel_core::secret::{Secret, Shape, Tier, Value};
+use sentinel_ebpf::Gate as Route;
 
 use crate::adopt;
 use crate::config::Config;
@@ -24,26 +26,39 @@ use crate::deny::Denial;
 use crate::gate::{Gate, Listeners, Network};
 use crate::learn::{CONFIGURATION, Files, Learner, Start};
 use crate::note::Note;
-use crate::observe::{AgentTask, Agents, Census, Cgroup, Counted, Observer, Origins, Probes, Task};
+use crate::observe::{
+    Agents, Census, Cgroup, Counted, Inbound, Members, Observer, Origins, Probes, Roll, Sense, Shim, Task,
+};
 use crate::record::Reporter;
+use crate::state::State;
 
 pub(crate) struct Group {
     pub(crate) daemon: Arc<Daemon>,
     pub(crate) agent: Arc<Agent>,
     pub(crate) config: Config,
-    pub(crate) cgroup: Cgroup,
+    pub(crate) members: Members,
     pub(crate) origins: Origins,
     pub(crate) network: Network,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) observer: Mutex<Observer>,
-    pub(crate) denial: Denial,
+    /// It takes a cgroup, as does the kernel's list of `agents`.
+    pub(crate) denial: Option<Denial>,
     pub(crate) note: Mutex<Note>,
     pub(crate) files: Files,
     /// How many events the sensor has lost.
     pub(crate) lost: Arc<AtomicU64>,
     /// Readable when the sensor has events.
     pub(crate) events: OwnedFd,
-    agents: Agents,
+    agents: Option<Agents>,
+}
+
+/// A sensor at work, in the parts that different stages take.
+struct Sensing {
+    sensor: Box<dyn Sense>,
+    origins: Origins,
+    agents: Option<Agents>,
+    inbound: Option<Inbound>,
+    questions: Option<UnixListener>,
 }
 
 impl Group {
@@ -58,15 +73,13 @@ impl Group {
         let begin = || {
             let (note, start) = match &watch.subject {
                 Subject::Adopted { .. } => adopt::begin(watch, client)?,
-                Subject::Launched { .. } => {
+                Subject::Launched { .. } | Subject::Preloaded { .. } => {
                     let (origin, start) = (Task::of(client).context("`run` has gone")?, Start::of(client)?);
                     (Note::new(watch, origin, &start, None), start)
                 }
             };
             note.save(state)?;
-            if !note.is_adopted() {
-                Cgroup::create(note.cgroup_path())?;
-            }
+            note.prepare()?;
             Self::guard(daemon, note, &start, terminal)
         };
         begin().inspect_err(|_| _ = Note::named(state, &name).map(|note| note.clear(state)))
@@ -90,8 +103,8 @@ impl Group {
         terminal: SyncSender<Reply>,
     ) -> Result<(Arc<Self>, Gate)> {
         let (config, account) = (Config::parse(&note.watch.config)?, note.watch.account.clone());
-        let cgroup = note.cgroup().context("its cgroup has gone")?;
-        let anchor = note.anchor(Census::of(&cgroup.members()).tasks())?;
+        let members = note.members()?;
+        let anchor = note.anchor(Census::of(&members.all()).tasks())?;
         let agent = daemon.agent(account.uid)?;
         let user = account.name.clone();
         let reporter =
@@ -103,42 +116,29 @@ impl Group {
         let rules = config.path_rules()?;
         let (gate, clues) = (describe(&note, &agent, &config), rules.0.clues());
         let files = || Files::of(anchor.pid, account.clone());
-        let (probes, learner) = thread::scope(|scope| {
-            let probes = scope.spawn(|| Probes::load(&cgroup, gate, &clues));
+        let (sensing, learner) = thread::scope(|scope| {
+            let sensing = scope.spawn(|| match &members {
+                Members::Cgroup(cgroup) => Sensing::probes(cgroup, &mut note, &daemon.state, gate, &clues, &reporter),
+                Members::Preloaded(roll) => Sensing::shim(roll, &mut note, gate, &clues, &agent, &reporter),
+            });
             let learner =
                 files().map(|files| Learner::start(rules, files, start, agent.knowledge.clone(), reporter.clone()));
-            (probes.join(), learner)
+            (sensing.join(), learner)
         });
-        let Probes { mut sensor, origins, inbound, hooks, mut agents } =
-            probes.map_err(|_| anyhow!("cannot load the probes"))??;
-        let (mut learner, earlier) = (learner??, note.programs.clone());
-        note.programs.extend(hooks.ids());
-        note.save(&daemon.state)?;
-        hooks.attach(&cgroup, &earlier)?;
-        note.programs = hooks.ids().collect();
-
-        if note.is_adopted() || note.restarts > 0 {
-            let members = cgroup.members();
-            let census = Census::of(&members);
-            if !note.is_adopted() {
-                note.agents.extend(census.children_of(note.origin).map(|task| AgentTask { task, executable: None }));
-            }
-            note.agents = census.agents(&note.agents);
-            if !agents.refill(&census, &note.agents, &mut sensor)? {
-                reporter.notice("the daemon is in a nested PID namespace, so it takes the running agent for a command");
-            }
-            if note.is_adopted() {
-                adopt::take_sockets(&census, gate.tag, &reporter);
-            }
-            learner.rescan(&members);
+        let Sensing { sensor, origins, agents, inbound, questions } =
+            sensing.map_err(|_| anyhow!("cannot start the sensor"))??;
+        let mut learner = learner??;
+        if note.is_under_way() {
+            learner.rescan(&members.all());
+        }
+        if note.is_under_way() || members.cgroup().is_none() {
             note.save(&daemon.state)?;
-        } else {
-            agents.await_first()?;
         }
         let (events, lost) = (sensor.as_fd().try_clone_to_owned()?, Arc::default());
-        let sensor = Counted { sensor: Box::new(sensor), lost: Arc::clone(&lost), has_gap: note.restarts > 0 };
+        let sensor = Counted { sensor, lost: Arc::clone(&lost), has_gap: note.restarts > 0 };
         let observer = Observer::new(Box::new(sensor), learner, agent.clone(), reporter.clone(), config.strict);
-        let denial = Denial::start(&config.deny.paths, &cgroup, anchor.pid.cast_signed(), &account, &reporter)?;
+        let deny = |cgroup| Denial::start(&config.deny.paths, cgroup, anchor.pid.cast_signed(), &account, &reporter);
+        let denial = members.cgroup().map(deny).transpose()?;
         agent.knowledge.learn(keywords(&config), CONFIGURATION, Author::User, &reporter);
         release_memory();
 
@@ -146,7 +146,7 @@ impl Group {
             daemon: daemon.clone(),
             agent,
             config,
-            cgroup,
+            members,
             origins,
             network: Network::new(note.watch.roots.clone(), note.proxies.clone(), note.names.clone()),
             reporter,
@@ -159,7 +159,7 @@ impl Group {
             agents,
         });
         group.agent.groups.lock().push(Arc::downgrade(&group));
-        Ok((group.clone(), Gate::open(group, listeners, Some(inbound))?))
+        Ok((group.clone(), Gate::open(group, listeners, inbound, questions)?))
     }
 
     /// Finishes learning from all that has happened so far. A read comes before its send, so a verdict that waits for
@@ -167,19 +167,27 @@ impl Group {
     pub(crate) fn settle(&self) {
         let groups: Vec<Arc<Self>> = self.agent.groups.lock().iter().filter_map(Weak::upgrade).collect();
         for group in groups {
-            group.observer.lock().settle(|| group.cgroup.members());
+            group.observer.lock().settle(|| group.members.all());
         }
     }
 
     /// Handles the events that are waiting.
     pub(crate) fn observe(&self) {
-        self.observer.lock().drain(|| self.cgroup.members());
+        self.observer.lock().drain(|| self.members.all());
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        match &self.members {
+            Members::Cgroup(cgroup) => cgroup.is_empty(),
+            Members::Preloaded(roll) => roll.is_empty(|| self.observe()),
+        }
     }
 
     /// Writes down which processes are the agent. Once `run` has gone, the next daemon could not tell.
     pub(crate) fn note_agents(&self) {
+        let Some(agents) = &self.agents else { return };
         let mut note = self.note.lock();
-        note.agents = self.agents.all();
+        note.agents = agents.all();
         if let Err(error) = note.save(&self.daemon.state) {
             self.reporter.notice(format!("{error:#}"));
         }
@@ -195,7 +203,7 @@ impl Group {
             _ = fs::remove_dir_all(self.files.reach(scratch));
         }
         note.clear(&self.daemon.state)?;
-        adopt::return_sockets(&Census::of(&self.cgroup.members()), describe(&note, &self.agent, &self.config).tag);
+        adopt::return_sockets(&Census::of(&self.members.all()), describe(&note, &self.agent, &self.config).tag);
         Ok(())
     }
 
@@ -206,11 +214,61 @@ impl Group {
     }
 }
 
-/// What the kernel programs need to send sockets to the gate.
-fn describe(note: &Note, agent: &Agent, config: &Config) -> sentinel_ebpf::Gate {
+impl Sensing {
+    fn probes(
+        cgroup: &Cgroup,
+        note: &mut Note,
+        state: &State,
+        gate: Route,
+        clues: &[Clue],
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        let Probes { mut sensor, origins, inbound, hooks, mut agents } = Probes::load(cgroup, gate, clues)?;
+        let earlier = note.programs.clone();
+        note.programs.extend(hooks.ids());
+        note.save(state)?;
+        hooks.attach(cgroup, &earlier)?;
+        note.programs = hooks.ids().collect();
+        if note.is_under_way() {
+            let census = Census::of(&cgroup.members());
+            note.find_agents(&census);
+            if !agents.refill(&census, &note.agents, &mut sensor)? {
+                reporter.notice("the daemon is in a nested PID namespace, so it takes the running agent for a command");
+            }
+            if note.is_adopted() {
+                adopt::take_sockets(&census, gate.tag, reporter);
+            }
+        } else {
+            agents.await_first()?;
+        }
+        Ok(Self { sensor: Box::new(sensor), origins, agents: Some(agents), inbound: Some(inbound), questions: None })
+    }
+
+    fn shim(
+        roll: &Arc<Roll>,
+        note: &mut Note,
+        gate: Route,
+        clues: &[Clue],
+        agent: &Agent,
+        reporter: &Arc<Reporter>,
+    ) -> Result<Self> {
+        let Subject::Preloaded { variables, .. } = &note.watch.subject else {
+            bail!("the group is not under the shim")
+        };
+        let Shim { mut sensor, origins, questions } =
+            Shim::open(roll, &note.watch.account, gate, clues, variables, &agent.knowledge, reporter)?;
+        let census = Census::of(&roll.members());
+        note.find_agents(&census);
+        sensor.introduce(&census, &note.agents);
+        Ok(Self { sensor: Box::new(sensor), origins, agents: None, inbound: None, questions: Some(questions) })
+    }
+}
+
+/// What a sensor needs to send sockets to the gate.
+fn describe(note: &Note, agent: &Agent, config: &Config) -> Route {
     let (enforces, [v4, v6]) = (u32::from(config.mode == Mode::Enforce), note.ports);
     // A group that does not enforce would be a way out for one that does.
-    sentinel_ebpf::Gate { tcp: [v4[0], v6[0]], dns: [v4[1], v6[1]], tag: agent.tag ^ enforces, enforces }
+    Route { tcp: [v4[0], v6[0]], dns: [v4[1], v6[1]], tag: agent.tag ^ enforces, enforces }
 }
 
 fn keywords(config: &Config) -> Learned {

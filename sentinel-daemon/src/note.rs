@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::{Subject, Watch};
 use crate::gate::{Names, Ports, proxies_in};
 use crate::learn::Start;
-use crate::observe::{AgentTask, Cgroup, Hooks, Task};
+use crate::observe::{AgentTask, Census, Cgroup, Hooks, Members, Roll, ShimFolder, Task};
 use crate::state::State;
 
 const ENDING: &str = ".group";
@@ -79,19 +79,52 @@ impl Note {
         matches!(self.watch.subject, Subject::Adopted { .. })
     }
 
-    pub(crate) fn cgroup_path(&self) -> &Path {
-        let (Subject::Launched { cgroup } | Subject::Adopted { cgroup }) = &self.watch.subject;
-        cgroup
+    /// Whether the group had processes before this daemon came to it.
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.is_adopted() || self.restarts > 0
+    }
+
+    /// Brings the list of the agent's processes up to date.
+    pub(crate) fn find_agents(&mut self, census: &Census) {
+        if !self.is_adopted() {
+            self.agents.extend(census.children_of(self.origin).map(|task| AgentTask { task, executable: None }));
+        }
+        self.agents = census.agents(&self.agents);
+    }
+
+    /// Makes the cgroup or the folder that a command is about to be started with.
+    pub(crate) fn prepare(&self) -> Result<()> {
+        match &self.watch.subject {
+            Subject::Launched { cgroup } => Cgroup::create(cgroup).map(drop),
+            Subject::Preloaded { folder, .. } => ShimFolder::create(folder),
+            Subject::Adopted { .. } => Ok(()),
+        }
     }
 
     /// The group's cgroup, unless it has gone or another has taken its name.
-    pub(crate) fn cgroup(&self) -> Option<Cgroup> {
+    fn cgroup(&self) -> Option<Cgroup> {
+        let (Subject::Launched { cgroup } | Subject::Adopted { cgroup }) = &self.watch.subject else { return None };
         let is_same = |cgroup: &Cgroup| self.boot == boot() && self.cgroup_id.is_none_or(|id| id == cgroup.id());
-        Cgroup::open(self.cgroup_path()).ok().filter(is_same)
+        Cgroup::open(cgroup).ok().filter(is_same)
     }
 
-    pub(crate) fn members(&self) -> Vec<u32> {
-        self.cgroup().map(|cgroup| cgroup.members()).unwrap_or_default()
+    pub(crate) fn members(&self) -> Result<Members> {
+        let Subject::Preloaded { folder, .. } = &self.watch.subject else {
+            return self.cgroup().map(Members::Cgroup).context("its cgroup has gone");
+        };
+        let roll = Roll::open(folder, self.watch.account.uid).context("cannot open the shim's folder")?;
+        if self.restarts > 0 {
+            roll.recall();
+        }
+        Ok(Members::Preloaded(roll.into()))
+    }
+
+    /// How many processes a group has that no daemon follows.
+    pub(crate) fn survivors(&self) -> usize {
+        match &self.watch.subject {
+            Subject::Preloaded { folder, .. } => Roll::search(folder, self.watch.account.uid).len(),
+            _ => self.cgroup().map_or(0, |cgroup| cgroup.members().len()),
+        }
     }
 
     /// A living process that shows the group's root folder and network.

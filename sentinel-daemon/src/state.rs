@@ -1,4 +1,4 @@
-//! The state folder: the vault, its key, the record and the control socket, all out of the agent's reach.
+//! The state folder: the vault, its key, the record and the control socket, for the daemon's user alone.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::ErrorKind;
@@ -6,12 +6,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::unistd::{getegid, geteuid};
 use rusqlite::Connection;
 
 use crate::record::shell_word;
 
-pub(crate) const DEFAULT_FOLDER: &str = "/var/lib/sentinel";
+const ROOTS_FOLDER: &str = "/var/lib/sentinel";
 
 pub(crate) struct State {
     path: PathBuf,
@@ -19,6 +20,16 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// The folder to use when none is named.
+    pub(crate) fn default_folder() -> Result<PathBuf> {
+        if geteuid().is_root() {
+            return Ok(ROOTS_FOLDER.into());
+        }
+        let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let base = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        Ok(base.context("there is no home folder: name a state folder with --state-dir")?.join("sentinel"))
+    }
+
     /// Opens the folder, making it if need be.
     pub(crate) fn create(path: &Path) -> Result<Self> {
         let cannot = || format!("cannot make the state folder {}", path.display());
@@ -26,9 +37,9 @@ impl State {
             fs::create_dir_all(parent).with_context(cannot)?;
         }
         DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(cannot)?;
-        if fs::read_dir(path).with_context(cannot)?.next().is_none() {
+        if fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()) {
             let folder = File::open(path)?;
-            fchown(&folder, Some(0), Some(0)).with_context(cannot)?;
+            fchown(&folder, Some(geteuid().as_raw()), Some(getegid().as_raw())).with_context(cannot)?;
             folder.set_permissions(Permissions::from_mode(0o700))?;
         }
         Self::open(path)
@@ -39,18 +50,21 @@ impl State {
         let folder = match File::open(path) {
             Ok(folder) => folder,
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!("there is no state folder {}: nothing has run under the guard there", path.display())
+                let hint = if geteuid().is_root() { "" } else { ". For a guard that runs as root, try sudo" };
+                bail!("there is no state folder {}: nothing has run under the guard there{hint}", path.display())
             }
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                bail!("only root may use the state folder {}: try sudo", path.display())
+                return Err(anothers(path));
             }
             Err(error) => return Err(error).context(format!("cannot open the state folder {}", path.display())),
         };
-        let about = folder.metadata()?;
+        let (about, user) = (folder.metadata()?, geteuid());
+        ensure!(user.is_root() || about.uid() == user.as_raw(), anothers(path));
         ensure!(
-            about.is_dir() && about.uid() == 0 && about.mode() & 0o022 == 0,
-            "the agent could change the state folder {}: name an empty folder, or one that only root can write to",
-            path.display()
+            about.is_dir() && about.uid() == user.as_raw() && about.mode() & 0o022 == 0,
+            "the agent could change the state folder {}: name an empty folder, or one that only {} can write to",
+            path.display(),
+            if user.is_root() { "root" } else { "you" }
         );
         Ok(Self { path: path.canonicalize()?, folder })
     }
@@ -62,12 +76,17 @@ impl State {
     /// A command line for the operator that acts on this folder.
     pub(crate) fn command(&self, name: &str, arguments: &str) -> String {
         let folder = format!("--state-dir {}", shell_word(&self.path.to_string_lossy()));
-        let words = match self.path == Path::new(DEFAULT_FOLDER) {
+        let words = match self.path == Path::new(ROOTS_FOLDER) {
             true => [arguments, ""],
             false if arguments.starts_with("-- ") => [&folder, arguments],
             false => [arguments, &folder],
         };
-        ["sudo sentinel", name].into_iter().chain(words).filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+        [if geteuid().is_root() { "sudo sentinel" } else { "sentinel" }, name]
+            .into_iter()
+            .chain(words)
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// A file in the folder, by a path that is short enough for a socket and that no rename can redirect.
@@ -75,7 +94,7 @@ impl State {
         format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
     }
 
-    /// Opens a file that only root can read, making it if need be.
+    /// Opens a file that only the daemon's user can read, making it if need be.
     pub(crate) fn private_file(&self, name: &str) -> Result<File> {
         let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(self.entry(name));
         file.with_context(|| format!("cannot open {}", self.path.join(name).display()))
@@ -109,4 +128,8 @@ impl State {
         };
         open().with_context(|| format!("cannot open {}", self.path.join(name).display()))
     }
+}
+
+fn anothers(path: &Path) -> anyhow::Error {
+    anyhow!("the state folder {} is root's or another user's: try sudo", path.display())
 }

@@ -7,9 +7,15 @@ use sentinel_core::policy::Mode;
 use serde::{Deserialize, Serialize};
 
 use crate::adopt;
+use crate::deny::Denial;
 use crate::group::Group;
 use crate::note::Note;
 use crate::record::printable;
+
+const PAST_THE_SHIM: [(&str, &str); 2] = [
+    ("programs that do without the C library", "static and Go programs, and direct system calls, go past the shim"),
+    ("a watched server's answers to other hosts", "the shim does not inspect them"),
+];
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -68,7 +74,7 @@ impl Protection {
 impl Status {
     pub(crate) fn add_stranded(&mut self, notes: Vec<Note>) {
         for note in notes.into_iter().filter(|note| self.groups.iter().all(|group| group.name != note.watch.name)) {
-            let processes = note.members().len();
+            let processes = note.survivors();
             self.stranded.extend((processes > 0).then_some(Stranded { name: note.watch.name, processes }));
         }
     }
@@ -80,23 +86,32 @@ impl GroupStatus {
         let unenforced = (group.config.mode != Mode::Enforce).then(|| "the mode only reports".to_owned());
         let traffic = ["secrets in TCP and DNS", "UDP, ICMP and raw sockets", "traffic while the daemon is down"];
         let mut protections = traffic.map(|what| Protection::against(what, unenforced.clone())).to_vec();
-        protections.extend(
-            group.denial.mechanism().map(|how| Protection {
-                detail: Some(how.into()),
-                ..Protection::against("opening denied paths", None)
-            }),
-        );
-        if note.is_adopted() {
-            protections.extend(adopt::exposure(&group.cgroup, &group.files, note.watch.account.uid));
+        let denial = group.denial.as_ref().and_then(Denial::mechanism);
+        let denial = denial.map(|how| Protection {
+            against: "opening denied paths".into(),
+            live: true,
+            detail: Some(how.into()),
+        });
+        protections.extend(denial);
+        let cgroup = group.members.cgroup();
+        match cgroup {
+            Some(cgroup) if note.is_adopted() => {
+                protections.extend(adopt::exposure(cgroup, &group.files, note.watch.account.uid));
+            }
+            Some(_) => protections.push(Protection::against(Protection::LEAVING, None)),
+            None => protections.extend(PAST_THE_SHIM.map(|(what, why)| Protection::against(what, Some(why.into())))),
         }
+        let is_own = note.watch.account.uid == nix::unistd::geteuid().as_raw() && !note.is_adopted();
+        let reach = is_own.then(|| "the agent runs as the daemon's own user".to_owned());
+        protections.extend(reach.map(|why| Protection::against("reading the vault and changing the guard", Some(why))));
         Self {
             name: note.watch.name.clone(),
             adopted: note.is_adopted(),
-            cgroup: Some(group.cgroup.path().display().to_string()),
+            cgroup: cgroup.map(|cgroup| cgroup.path().display().to_string()),
             user: note.watch.account.name.clone(),
             mode: group.config.mode,
-            sensor: "ebpf".into(),
-            processes: group.cgroup.members().len(),
+            sensor: if cgroup.is_some() { "ebpf" } else { "shim" }.into(),
+            processes: group.members.all().len(),
             secrets: group.agent.knowledge.inspector().all().count(),
             lost_events: group.lost.load(Ordering::Relaxed),
             restarts: note.restarts,

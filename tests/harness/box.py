@@ -17,6 +17,7 @@ from .fakes import opaque
 from .world import LOCAL_MODEL_PORT, LOOPBACK, PATH
 
 AS_NOBODY = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+WITHOUT_SYS = ["unshare", "--mount", "sh", "-c", 'umount -l /sys && exec "$@"', "sh"]
 CURL = "curl --silent --show-error --max-time 10"
 NODE = os.environ.get("SENTINEL_TEST_NODE")
 # What it takes to make each client trust the mock hosts. Under the guard, seeing to that is the guard's job.
@@ -29,8 +30,9 @@ class Box:
 
     @classmethod
     @contextlib.contextmanager
-    def made(cls, world, guarded):
-        box = cls(world, guarded)
+    def made(cls, world, guarded, shim=False):
+        """With `shim`, the guard and its operator are the agent's own unprivileged user."""
+        box = cls(world, guarded, shim)
         try:
             yield box
         finally:
@@ -39,11 +41,15 @@ class Box:
             # Unlike shutil, rm copes with paths of any length.
             subprocess.run(["rm", "-rf", box.folder], check=True)
 
-    def __init__(self, world, guarded):
+    def __init__(self, world, guarded, shim):
         self.world, self.guarded, self.processes, self.options = world, guarded, [], []
         self.folder = pathlib.Path(tempfile.mkdtemp(dir=world.folder))
         self.folder.chmod(0o755)
         self.home, self.elsewhere, self.state = self.folder / "home", self.folder / "elsewhere", self.folder / "state"
+        self.shim, self.operator = shim, AS_NOBODY if shim else []
+        if shim:
+            self.state.mkdir()
+            shutil.chown(self.state, "nobody", "nogroup")
         self.secret = opaque()
         self.write(".env", f"MODE=production\nDB_PASSWORD={self.secret}\nPORT=3000\n")
         self.write(self.elsewhere / "readme.txt", "nothing here\n")
@@ -70,7 +76,7 @@ class Box:
 
     def launcher(self):
         guard = [self.world.sentinel, "run", "--user", "nobody", "--state-dir", self.state, *self.options, "--"]
-        return guard if self.guarded else AS_NOBODY
+        return [*self.operator, *guard] if self.guarded else AS_NOBODY
 
     def start(self, *command, launcher=None, **options):
         """Starts an agent, which is stopped at the end of the test at the latest."""
@@ -127,7 +133,7 @@ class Box:
 
     def sentinel(self, *arguments, **options):
         """An operator's command on this box's state."""
-        return self.run(self.world.sentinel, *arguments, "--state-dir", self.state, launcher=[], **options)
+        return self.run(self.world.sentinel, *arguments, "--state-dir", self.state, launcher=self.operator, **options)
 
     def events(self, **fields):
         listing = self.sentinel("events", "--json")

@@ -7,7 +7,6 @@ use clap::Args;
 
 use super::StateFolder;
 use crate::control::{self, Reply, Request};
-use crate::state::State;
 
 /// Print the certificate that watched processes must trust, as PEM
 #[derive(Args)]
@@ -18,7 +17,7 @@ pub(super) struct Ca {
 
 impl Ca {
     pub(super) fn run(self) -> Result<()> {
-        match control::ask(&State::create(&self.state.state_dir)?, &Request::Authority)? {
+        match control::ask(&self.state.create()?, &Request::Authority)? {
             Reply::Ready { authority } => Ok(io::stdout().write_all(authority.as_bytes())?),
             _ => bail!("the daemon is of another version"),
         }

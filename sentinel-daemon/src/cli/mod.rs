@@ -4,6 +4,7 @@ mod allow;
 mod ca;
 mod events;
 mod news;
+mod preloaded;
 mod release;
 mod run;
 mod scan;
@@ -19,8 +20,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser};
 
+use crate::control::WATCHED;
+use crate::observe::is_preloaded;
 use crate::record::printable;
-use crate::state::{DEFAULT_FOLDER, State};
+use crate::state::State;
 
 /// An egress guard for AI agents: a secret that the agent reads does not leave the host.
 #[derive(Parser)]
@@ -36,21 +39,34 @@ enum Command {
     Release(release::Release),
     Usage(usage::Usage),
     #[command(hide = true)]
-    EmbeddedDaemon(StateFolder),
+    EmbeddedDaemon {
+        folder: PathBuf,
+    },
+    #[command(hide = true)]
+    Preloaded(preloaded::Preloaded),
 }
 
 #[derive(Args)]
 struct StateFolder {
-    /// The folder that holds the vault and the record
-    #[arg(long, value_name = "D", default_value = DEFAULT_FOLDER)]
-    state_dir: PathBuf,
+    /// The folder that holds the vault and the record [default: /var/lib/sentinel for root, else
+    /// $XDG_STATE_HOME/sentinel]
+    #[arg(long, value_name = "D")]
+    state_dir: Option<PathBuf>,
 }
 
 impl StateFolder {
-    /// Opens it for a command that only the operator may give.
+    /// Its path, for a command that only the operator may give.
+    fn path(&self) -> Result<PathBuf> {
+        anyhow::ensure!(!is_preloaded(std::process::id()), WATCHED);
+        self.state_dir.clone().map_or_else(State::default_folder, Ok)
+    }
+
     fn open(&self) -> Result<State> {
-        anyhow::ensure!(nix::unistd::geteuid().is_root(), "this command needs root: try sudo");
-        State::open(&self.state_dir)
+        State::open(&self.path()?)
+    }
+
+    fn create(&self) -> Result<State> {
+        State::create(&self.path()?)
     }
 }
 
@@ -65,7 +81,8 @@ pub(crate) fn main() -> ExitCode {
         Command::Allow(allow) => allow.run().map(|()| ExitCode::SUCCESS),
         Command::Release(release) => release.run().map(|()| ExitCode::SUCCESS),
         Command::Usage(usage) => usage.run().map(|()| ExitCode::SUCCESS),
-        Command::EmbeddedDaemon(folder) => crate::control::serve(&folder.state_dir).map(|()| ExitCode::SUCCESS),
+        Command::EmbeddedDaemon { folder } => crate::control::serve(&folder).map(|()| ExitCode::SUCCESS),
+        Command::Preloaded(preloaded) => preloaded.run(),
     };
     result.unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {

@@ -1,32 +1,35 @@
 //! `sentinel run`.
 
-use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use nix::unistd::geteuid;
 
 use super::{StateFolder, news, say};
 use crate::account::Account;
 use crate::config::Config;
 use crate::control::{Client, Subject, Watch};
 use crate::launch::{self, Confinement, Signals, Trust};
-use crate::observe::Cgroup;
+use crate::observe::{Cgroup, SensorKind, ShimFolder, Task};
 use crate::record::{printable, random};
-use crate::state::State;
 
 /// Run a command and its descendants under the guard
 #[derive(Args)]
 pub(super) struct Run {
-    /// The user that the command runs as [default: sudo's caller]
+    /// The user that the command runs as [default: sudo's caller, or without root the caller]
     #[arg(long, value_name = "U")]
     user: Option<String>,
     /// The configuration [default: /etc/sentinel/config.toml, if it exists]
     #[arg(long, value_name = "F")]
     config: Option<PathBuf>,
+    /// What watches the command [default: the kernel probes where they can be used, else the shim]
+    #[arg(long, value_name = "S")]
+    sensor: Option<SensorKind>,
     #[command(flatten)]
     state: StateFolder,
     /// The command and its arguments
@@ -37,22 +40,32 @@ pub(super) struct Run {
 impl Run {
     pub(super) fn run(self) -> Result<ExitCode> {
         let (config, config_text) = Config::load(self.config.as_deref())?;
-        ensure!(nix::unistd::geteuid().is_root(), "the guard needs root to load its kernel programs: try sudo");
-        let user = self.user.or_else(|| std::env::var("SUDO_USER").ok().filter(|user| user != "root"));
-        let account = Account::named(&user.context("name the user that the command runs as, with --user")?)?;
-        if account.uid == 0 {
-            say("the command runs as root, so it can switch the guard off");
+        let (account, why_shim) = (account(self.user)?, SensorKind::reason_for_shim(self.sensor)?);
+        if let Some(why) = why_shim {
+            ensure!(config.deny.paths.is_empty(), "[deny] needs the kernel probes, and the shim is used {why}");
         }
-        let state = Arc::new(State::create(&self.state.state_dir)?);
+        let state = Arc::new(self.state.create()?);
         let name = format!("sentinel-{:016x}", u64::from_ne_bytes(random()?));
-        let trust = Trust::gather(&config.tls.roots, &name)?;
+        let folder = match why_shim {
+            Some(_) => ShimFolder::place(&name, state.path())?,
+            None => Path::new("/run").join(&name),
+        };
+        let trust = Trust::gather(&config.tls.roots, folder.clone())?;
+        let subject = match why_shim {
+            Some(why) => {
+                let vault = if geteuid().is_root() { "" } else { ", and the agent's user owns the vault" };
+                say(format!("using the preload shim {why}, which is weaker: static and Go programs go unseen{vault}"));
+                let variables = trust.variables().map(|(name, path)| (name.into(), path.display().to_string()));
+                Subject::Preloaded { folder, variables: variables.collect() }
+            }
+            None => Subject::Launched { cgroup: Cgroup::hierarchy()?.join(&name) },
+        };
 
         let confinement = Confinement::prepare(&config.confine, &account)?;
         let signals = Signals::catch()?;
-        let cgroup = Cgroup::hierarchy()?.join(&name);
         let watch = Watch {
             name,
-            subject: Subject::Launched { cgroup: cgroup.clone() },
+            subject: subject.clone(),
             account: account.clone(),
             config: config_text,
             roots: trust.roots(),
@@ -60,13 +73,9 @@ impl Run {
         };
         let (mut client, authority) = Client::guard(&state, watch, news::show)?;
         trust.write(&authority)?;
-        let mut child = match launch::spawn(&self.command, &account, &Cgroup::open(&cgroup)?, &trust, confinement)? {
+        let mut child = match launch::spawn(&self.command, &account, &subject, &trust, confinement)? {
             Ok(child) => child,
-            Err(error) => {
-                let program = printable(&self.command[0].to_string_lossy());
-                say(format!("cannot run {program} as {}: {error}", account.name));
-                return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
-            }
+            Err(error) => return Ok(cannot_run(&self.command[0], &account.name, &error)),
         };
         let status = signals.wait_for(&mut child)?;
         if let Some(end) = client.leave() {
@@ -74,4 +83,26 @@ impl Run {
         }
         Ok(launch::end_like(status))
     }
+}
+
+fn account(named: Option<String>) -> Result<Account> {
+    if !geteuid().is_root() {
+        let own = Account::of(Task::of(std::process::id()).context("cannot read /proc")?)?;
+        if let Some(name) = named {
+            ensure!(Account::named(&name)?.uid == own.uid, "only root can run a command as {name}: try sudo");
+        }
+        return Ok(own);
+    }
+    let user = named.or_else(|| std::env::var("SUDO_USER").ok().filter(|user| user != "root"));
+    let account = Account::named(&user.context("name the user that the command runs as, with --user")?)?;
+    if account.uid == 0 {
+        say("the command runs as root, so it can switch the guard off");
+    }
+    Ok(account)
+}
+
+/// Says why, and gives a shell's exit code for it.
+pub(super) fn cannot_run(program: &OsStr, user: &str, error: &io::Error) -> ExitCode {
+    say(format!("cannot run {} as {user}: {error}", printable(&program.to_string_lossy())));
+    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }

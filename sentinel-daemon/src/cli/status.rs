@@ -26,7 +26,7 @@ pub(super) struct Status {
 impl Status {
     pub(super) fn run(self) -> Result<()> {
         let (mut status, mut remedy) = (status::Status::default(), None);
-        if self.state.state_dir.try_exists().unwrap_or(true) {
+        if self.state.path()?.try_exists().unwrap_or(true) {
             let state = self.state.open()?;
             let reply = match self.resume {
                 true => Some(control::ask(&state, &Request::Status)?),
@@ -42,6 +42,9 @@ impl Status {
         let text = match (self.json, remedy) {
             (true, _) => serde_json::to_string(&status)? + "\n",
             (false, Some(remedy)) => format!("{status}\nTo guard them again: {remedy}\n"),
+            (false, None) if status.daemon.is_none() && !nix::unistd::geteuid().is_root() => {
+                format!("{status}A guard that runs as root shows with `sudo sentinel status`.\n")
+            }
             (false, None) => status.to_string(),
         };
         Ok(io::stdout().write_all(text.as_bytes())?)

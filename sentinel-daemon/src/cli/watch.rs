@@ -15,7 +15,6 @@ use crate::config::Config;
 use crate::control::{self, Client, News, Subject};
 use crate::launch::Trust;
 use crate::record::printable;
-use crate::state::State;
 
 /// Guard a running container, systemd unit or other cgroup, until interrupted
 #[derive(Args)]
@@ -42,10 +41,10 @@ impl Watch {
             None => adopt::cgroup_at(&self.cgroup.unwrap_or_default())?,
         };
         let agent = adopt::agent_of(&cgroup, std::process::id())?;
-        let (state, account) = (Arc::new(State::create(&self.state.state_dir)?), Account::of(agent)?);
+        let (state, account) = (Arc::new(self.state.create()?), Account::of(agent)?);
         let (name, bundles) = (format!("cgroup-{}", cgroup.id()), Bundles::of(agent, &account)?);
         let watch = control::Watch {
-            roots: Trust::gather(&config.tls.roots, &name)?.roots(),
+            roots: Trust::gather(&config.tls.roots, PathBuf::new())?.roots(),
             name,
             subject: Subject::Adopted { cgroup: cgroup.path().to_owned() },
             account,

@@ -203,7 +203,7 @@ fn start_daemon(state: &State, lock: fs::File) -> Result<UnixStream> {
     fs::set_permissions(&path, Permissions::from_mode(0o600))?;
     let socket = UnixStream::connect(&path)?;
     let mut daemon = Command::new("/proc/self/exe");
-    daemon.arg0("sentinel").arg("embedded-daemon").arg("--state-dir").arg(state.path());
+    daemon.arg0("sentinel").arg("embedded-daemon").arg(state.path());
     daemon.env_clear().current_dir("/");
     daemon.stdin(OwnedFd::from(listener)).stdout(lock).stderr(state.private_file("daemon.log")?);
     // SAFETY: these are plain system calls. The daemon may outlive this terminal and whatever else `run` was handed.

@@ -8,13 +8,15 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
 
 use super::{Reply, Request, receive, send};
 use crate::gate::Gate;
 use crate::group::Group;
+
+const ROLL_CALL_MILLISECONDS: u16 = 200;
 
 /// How other threads reach a group.
 pub(super) struct Door {
@@ -76,7 +78,7 @@ impl<'a> Keeper<'a> {
         };
         self.greet(&group);
         self.observe(&group);
-        let has_ended = group.cgroup.is_empty();
+        let has_ended = group.is_empty();
         if has_ended {
             gate.settle();
         }
@@ -100,28 +102,35 @@ impl<'a> Keeper<'a> {
     fn observe(&mut self, group: &Group) {
         let is_adopted = group.note.lock().is_adopted();
         // A `run` that is still there may not have started its command yet.
-        while !(group.cgroup.is_empty() && (is_adopted || self.client.is_none())) {
+        while self.client.is_some() && !is_adopted || !group.is_empty() {
             let socket = self.client.as_ref().map(|(socket, _)| socket.clone());
-            let readable =
-                [group.events.as_fd(), self.door.bell.as_fd()].into_iter().chain(socket.as_deref().map(AsFd::as_fd));
-            let mut waits = vec![PollFd::new(group.cgroup.events().as_fd(), PollFlags::POLLPRI)];
-            waits.extend(readable.map(|source| PollFd::new(source, PollFlags::POLLIN)));
-            _ = poll(&mut waits, PollTimeout::NONE);
+            let [has_visitor, has_spoken] = self.wait(group, socket.as_deref());
             group.observe();
-            let is_ready = |place: usize| waits.get(place).and_then(PollFd::any) == Some(true);
-            if let Some(socket) = socket.as_deref().filter(|_| is_ready(3)) {
+            if let Some(socket) = socket.as_deref().filter(|_| has_spoken) {
                 let has_left = matches!(receive(&mut BufReader::new(socket)), Some(Request::Leave));
-                if group.cgroup.is_empty() || is_adopted && has_left {
+                if group.is_empty() || is_adopted && has_left {
                     return;
                 }
                 group.note_agents();
                 group.reporter.flush();
                 self.part(Reply::Ended { tally: group.reporter.tally(), lingering: true });
             }
-            if is_ready(2) {
+            if has_visitor {
                 self.answer_door(group);
             }
         }
+    }
+
+    /// Waits for any news, and says whether the bell or the client was among it.
+    fn wait(&self, group: &Group, client: Option<&UnixStream>) -> [bool; 2] {
+        let readable = [group.events.as_fd(), self.door.bell.as_fd()].into_iter().chain(client.map(AsFd::as_fd));
+        let mut waits: Vec<_> = readable.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        let cgroup = group.members.cgroup();
+        waits.extend(cgroup.map(|cgroup| PollFd::new(cgroup.events().as_fd(), PollFlags::POLLPRI)));
+        // Without a cgroup, nothing tells of a process that is killed.
+        _ = poll(&mut waits, (cgroup.is_none() && client.is_none()).then_some(ROLL_CALL_MILLISECONDS));
+        let is_ready = |place: usize| waits[place].any() == Some(true);
+        [is_ready(1), client.is_some() && is_ready(2)]
     }
 
     fn answer_door(&mut self, group: &Group) {

@@ -17,6 +17,7 @@ use crate::account::Account;
 use crate::record::{Event, Tally};
 use crate::status::Status;
 
+pub(crate) const WATCHED: &str = "a watched process may not give this command: the user must, from outside the guard";
 const SOCKET: &str = "control.sock";
 const MESSAGE_LIMIT: u64 = 16 << 20;
 
@@ -45,11 +46,13 @@ pub(crate) struct Watch {
     pub(crate) scratch: Option<PathBuf>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Subject {
     /// A command that the sender is about to start, with its own folder, environment and namespaces, in a cgroup that
     /// the daemon makes.
     Launched { cgroup: PathBuf },
+    /// The same, but under the shim, which the daemon writes to `folder`. It keeps `variables` in every environment.
+    Preloaded { folder: PathBuf, variables: Vec<(String, String)> },
     /// A cgroup that something else made.
     Adopted { cgroup: PathBuf },
 }

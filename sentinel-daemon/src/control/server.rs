@@ -10,13 +10,15 @@ use std::{fs, process, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
 use super::keeper::{Door, Keeper};
-use super::{Reply, Request, SOCKET, Watch, receive, send};
+use super::{Reply, Request, SOCKET, WATCHED, Watch, receive, send};
 use crate::daemon::Daemon;
 use crate::group::Group;
 use crate::note::Note;
+use crate::observe::is_preloaded;
 use crate::record::Tally;
 use crate::status::{GroupStatus, Status};
 
@@ -55,7 +57,8 @@ pub(crate) fn serve(state: &Path) -> Result<()> {
 impl Server {
     fn converse(self: &Arc<Self>, socket: &UnixStream) -> Result<()> {
         let peer = getsockopt(socket, PeerCredentials)?;
-        ensure!(peer.uid() == 0, "only root may use the control socket");
+        ensure!(peer.uid() == geteuid().as_raw(), "only the daemon's own user may use the control socket");
+        ensure!(!is_preloaded(peer.pid().cast_unsigned()), WATCHED);
         let request = receive(&mut BufReader::new(socket)).context("the daemon is of another version")?;
         let daemon = self.daemon.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let client = Some(socket.try_clone()?);
@@ -98,7 +101,7 @@ impl Server {
             return client.map_or(Ok(()), |client| door.knock(client));
         }
         let orphan = match note {
-            Some(note) if note.members().is_empty() => note.clear(&daemon.state).map(|()| None)?,
+            Some(note) if note.survivors() == 0 => note.clear(&daemon.state).map(|()| None)?,
             note => note,
         };
         if orphan.is_none() && new.is_none() {

@@ -44,26 +44,30 @@ pub(super) async fn serve(group: Arc<Group>, socket: UdpSocket) {
     }
 }
 
-async fn clear(link: &Link, query: &[u8]) -> Result<(), Refusal> {
-    link.settle()?;
-    // A label's length byte can pass for a letter, so the names are searched as text too.
+pub(super) async fn clear(link: &Link, query: &[u8]) -> Result<(), Refusal> {
     let names = Packet::parse(query)
         .map(|packet| packet.questions.iter().map(|asked| format!("{} ", asked.qname)).collect::<String>());
-    let mut findings = link.find(query, Setting::HostName, |_| Place::Host);
-    findings.extend(link.find(names.as_deref().unwrap_or_default().as_bytes(), Setting::HostName, |_| Place::Host));
-    let asked = || names.as_deref().unwrap_or_default().split_whitespace();
-    if findings.is_empty() {
-        let parts = asked().map(split_domain).map(|(prefix, domain)| (domain, prefix.as_bytes()));
-        findings = link.in_pieces(parts, Setting::HostName);
-    }
-    link.judge(&findings, None).await?;
-    asked().try_for_each(|name| link.judge_lookup(name))?;
+    clear_names(link, query, names.as_deref().unwrap_or_default()).await?;
     match names {
         Ok(_) => Ok(()),
         Err(_) => {
             link.refuse(Event::verdict(Verdict::Block, "a datagram to port 53 that is not DNS"), StatusCode::FORBIDDEN)
         }
     }
+}
+
+/// Judges a look-up of `names`, which spaces separate.
+pub(super) async fn clear_names(link: &Link, query: &[u8], names: &str) -> Result<(), Refusal> {
+    link.settle()?;
+    // A label's length byte can pass for a letter, so the names are searched as text too.
+    let mut findings = link.find(query, Setting::HostName, |_| Place::Host);
+    findings.extend(link.find(names.as_bytes(), Setting::HostName, |_| Place::Host));
+    if findings.is_empty() {
+        let parts = names.split_whitespace().map(split_domain).map(|(prefix, domain)| (domain, prefix.as_bytes()));
+        findings = link.in_pieces(parts, Setting::HostName);
+    }
+    link.judge(&findings, None).await?;
+    names.split_whitespace().try_for_each(|name| link.judge_lookup(name))
 }
 
 pub(super) async fn ask(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {

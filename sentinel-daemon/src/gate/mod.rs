@@ -11,6 +11,7 @@ mod model;
 mod names;
 mod network;
 mod opening;
+mod questions;
 mod socks;
 mod stream;
 mod suspicion;
@@ -23,6 +24,7 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -87,7 +89,13 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(crate) fn open(group: Arc<Group>, listeners: Listeners, inbound: Option<Inbound>) -> Result<Self> {
+    /// The kernel probes report `inbound` connections, and the shim asks `questions` about names.
+    pub(crate) fn open(
+        group: Arc<Group>,
+        listeners: Listeners,
+        inbound: Option<Inbound>,
+        questions: Option<UnixListener>,
+    ) -> Result<Self> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -99,6 +107,9 @@ impl Gate {
             queues.push(tcp.try_clone()?);
             runtime.spawn(accept(group.clone(), TcpListener::from_std(tcp)?, Arc::downgrade(&busy)));
             runtime.spawn(dns::serve(group.clone(), UdpSocket::from_std(udp)?));
+        }
+        if let Some(listener) = questions {
+            runtime.spawn(questions::serve(group.clone(), tokio::net::UnixListener::from_std(listener)?));
         }
         inbound.map(|inbound| runtime.spawn(inbound::serve(group, inbound)));
         Ok(Self { runtime, queues, busy })

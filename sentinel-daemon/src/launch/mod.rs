@@ -1,33 +1,40 @@
-//! Starts the guarded command: inside the cgroup, as its user, trusting the gate.
+//! Starts the guarded command: inside the cgroup or under the shim, as its user, trusting the gate.
 
 mod confine;
 mod signals;
 mod trust;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command};
 
 use anyhow::Result;
 pub(crate) use confine::{Confinement, Settings as ConfineSettings};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
 pub(crate) use signals::{Signals, end_like};
 pub(crate) use trust::{SYSTEM_BUNDLES, Trust};
 
 use crate::account::Account;
-use crate::observe::Cgroup;
+use crate::control::Subject;
+use crate::observe::{Cgroup, ShimFolder};
 
 /// The outer error is the guard's, and the inner one the command's own.
 pub(crate) fn spawn(
     words: &[OsString],
     account: &Account,
-    cgroup: &Cgroup,
+    subject: &Subject,
     trust: &Trust,
     confinement: Confinement,
 ) -> Result<io::Result<Child>> {
-    let mut command = Command::new(&words[0]);
+    let (mut command, entrance) = match subject {
+        Subject::Preloaded { folder, .. } => (preloaded(&words[0], folder, account), None),
+        Subject::Launched { cgroup } | Subject::Adopted { cgroup } => {
+            (Command::new(&words[0]), Some(Cgroup::open(cgroup)?.entrance()?))
+        }
+    };
     command.args(&words[1..]).envs(trust.variables());
     // sudo leaves root's home behind, which the agent could not use.
     let roots_home = Account::named("0").ok().map(|root| root.home.into_os_string());
@@ -38,20 +45,32 @@ pub(crate) fn spawn(
         command.env(name, &account.name);
     }
 
-    let (entrance, overlay) = (cgroup.entrance()?, trust.overlay()?);
+    let (overlay, is_root) = (trust.overlay()?, geteuid().is_root());
     let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
     let groups: Vec<Gid> = account.groups.iter().copied().map(Gid::from_raw).collect();
     let prepare = move || -> io::Result<()> {
-        (&entrance).write_all(b"0")?;
+        entrance.as_ref().map_or(Ok(()), |mut entrance| entrance.write_all(b"0"))?;
         overlay.mount();
         confinement.apply()?;
-        setgroups(&groups)?;
-        setgid(gid)?;
-        setuid(uid)?;
+        if is_root {
+            setgroups(&groups)?;
+            setgid(gid)?;
+            setuid(uid)?;
+        }
         // Killing `run` kills the command, as killing the command itself would.
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         Ok(SigSet::empty().thread_set_mask()?)
     };
     // SAFETY: `prepare` only makes system calls, on data that was allocated before the fork.
     Ok(unsafe { command.pre_exec(prepare) }.spawn())
+}
+
+/// Starts `program` by way of this binary, which checks that the shim is loaded.
+fn preloaded(program: &OsStr, folder: &Path, account: &Account) -> Command {
+    let library = ShimFolder::library_in(folder);
+    let libraries: Vec<OsString> = [library.clone().into()].into_iter().chain(std::env::var_os("LD_PRELOAD")).collect();
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("sentinel").arg("preloaded").arg(library).arg(&account.name).arg("--").arg(program);
+    command.env("LD_PRELOAD", libraries.join(OsStr::new(":"))).env(preload_protocol::FOLDER_VARIABLE, folder);
+    command
 }

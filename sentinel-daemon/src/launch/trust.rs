@@ -53,7 +53,7 @@ pub(super) struct Overlay {
 
 impl Trust {
     /// Gathers the system's roots, those that the environment names, and the `configured` ones.
-    pub(crate) fn gather(configured: &[PathBuf], group: &str) -> Result<Self> {
+    pub(crate) fn gather(configured: &[PathBuf], folder: PathBuf) -> Result<Self> {
         let mut system: Vec<PathBuf> = SYSTEM_BUNDLES.iter().filter_map(|path| fs::canonicalize(path).ok()).collect();
         system.dedup();
         let mut seen = HashSet::new();
@@ -82,7 +82,7 @@ impl Trust {
             ensure!(count > 0, "[tls] roots: no PEM certificate can be read from {}", path.display());
             own_roots += &text;
         }
-        Ok(Self { system, system_roots, own_roots, folder: Path::new("/run").join(group) })
+        Ok(Self { system, system_roots, own_roots, folder })
     }
 
     pub(crate) fn roots(&self) -> String {
@@ -93,7 +93,7 @@ impl Trust {
         &self.folder
     }
 
-    /// Writes the bundles, which only root can change.
+    /// Writes the bundles, which only the daemon's user can change.
     pub(crate) fn write(&self, authority: &str) -> Result<()> {
         let write = || -> std::io::Result<()> {
             fs::create_dir_all(&self.folder)?;
@@ -107,7 +107,7 @@ impl Trust {
         write().with_context(|| format!("cannot write the certificates to {}", self.folder.display()))
     }
 
-    pub(super) fn variables(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
         let bundles = BUNDLE_VARIABLES.into_iter().map(|name| (name, self.bundle()));
         bundles.chain(EXTRA_VARIABLES.into_iter().map(|name| (name, self.extra())))
     }

@@ -13,7 +13,7 @@ use sentinel_ebpf::Offsets;
 
 use super::calls::REGISTERS;
 
-const BTF: &str = "/sys/kernel/btf/vmlinux";
+pub(super) const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub(super) fn of_running_kernel() -> Result<Offsets> {
     let kernel = Layouts::read()?;

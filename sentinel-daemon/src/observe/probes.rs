@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, thread};
@@ -18,10 +17,10 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use sentinel_core::learn::Clue;
 use sentinel_ebpf::clue::{Bit, LENGTHS, Piece};
-use sentinel_ebpf::{Agent, Call, Endpoint, FileId, Gate, Header, Origin, PidNamespace};
+use sentinel_ebpf::{Agent, Call, FileId, Gate, Header, PidNamespace};
 
 use super::hooks::HOOKS;
-use super::{AgentTask, Census, Cgroup, Hooks, Inbound, Observation, Sense, Task, calls, event, offsets};
+use super::{AgentTask, Census, Cgroup, Hooks, Inbound, Observation, Origins, Sense, Task, calls, event, offsets};
 
 const TRACEPOINTS: [&str; 4] = ["sched_process_fork", "sched_process_exec", "sched_process_exit", "sys_exit"];
 /// The inode of the PID namespace whose numbers are the kernel's own.
@@ -53,7 +52,8 @@ impl Probes {
             .override_global("OFFSETS", bytes_of(&offsets), true)
             .override_global("GATE", bytes_of(&gate), true)
             .override_global("PID_NAMESPACE", bytes_of(&namespace), true);
-        let needs = "the kernel refused Sentinel's eBPF programs, which need Linux 5.15 or later and full root";
+        let needs =
+            "the kernel refused Sentinel's eBPF programs, which need full root (`run --sensor shim` does without them)";
         let (ebpf, numbers_agree) =
             (loader.load(sentinel_ebpf::OBJECT).context(needs)?, namespace.inode == FIRST_PID_NAMESPACE);
         Self::start(ebpf, cgroup, clues, numbers_agree).context(needs)
@@ -91,7 +91,7 @@ impl Probes {
             inbound: Inbound::take(&mut ebpf)?,
             hooks: Hooks(hooks),
             agents: Agents { table: take(&mut ebpf, "AGENTS")?, awaited: take(&mut ebpf, "AWAITED")?, numbers_agree },
-            origins: Origins(Mutex::new(take(&mut ebpf, "ORIGINS")?)),
+            origins: Origins::Kernel(Mutex::new(take(&mut ebpf, "ORIGINS")?)),
             sensor: Sensor {
                 events: take(&mut ebpf, "EVENTS")?,
                 lost: take(&mut ebpf, "LOST")?,
@@ -115,7 +115,7 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &st
     Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map `{name}`"))?.try_into()?)
 }
 
-fn clue_words(clues: &[Clue]) -> HashMap<u32, u64> {
+pub(super) fn clue_words(clues: &[Clue]) -> HashMap<u32, u64> {
     fn piece<'a>(bytes: impl Iterator<Item = &'a u8>) -> [u8; 16] {
         let mut piece = [0; 16];
         piece.iter_mut().zip(bytes).for_each(|(slot, byte)| *slot = *byte);
@@ -170,7 +170,7 @@ fn with_local_pid(event: &[u8], numbers_agree: bool) -> Cow<'_, [u8]> {
 
 impl Sense for Sensor {
     fn drain(&mut self, visit: &mut dyn FnMut(&Header, Observation<'_>)) -> u64 {
-        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(std::time::Duration::from).unwrap_or_default();
+        let now = now();
         for (header, observation) in std::mem::take(&mut self.backlog).iter().filter_map(|bytes| event::decode(bytes)) {
             visit(&header, observation);
         }
@@ -188,7 +188,7 @@ impl Sense for Sensor {
                 thread::yield_now();
                 continue;
             };
-            if u128::from(time) > now.as_nanos() {
+            if time > now {
                 break;
             }
         }
@@ -253,23 +253,7 @@ impl Agents {
     }
 }
 
-/// Where the sockets that reach the gate were going.
-pub(crate) struct Origins(Mutex<maps::HashMap<MapData, [u8; size_of::<Endpoint>()], [u8; size_of::<Origin>()]>>);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Transport {
-    Tcp = 6,
-    Udp = 17,
-}
-
-impl Origins {
-    /// The original destination and the process of the socket at `peer`, or `None` if it is not a watched one.
-    pub(crate) fn of(&self, peer: SocketAddr, transport: Transport) -> Option<(SocketAddr, u32)> {
-        let (mut origins, key) = (self.0.lock(), cast(event::endpoint(peer, transport as u16)));
-        let origin: Origin = cast(origins.get(&key, 0).ok()?);
-        if transport == Transport::Tcp {
-            _ = origins.remove(&key);
-        }
-        Some((event::address(origin.destination), origin.pid))
-    }
+/// The clock of [`Header::time`].
+pub(super) fn now() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
 }

@@ -1,0 +1,30 @@
+"""Every test also runs under the shim alone, without root, but for these. Each is named by the start of its id."""
+
+STATIC = "a static program does not load the shim"
+INBOUND = "what a watched server answers to another host is not inspected"
+
+# The shim cannot stop these. They run, and must fail.
+NOT_STOPPED = {
+    "test_opens.py::test_read_then_upload[open": STATIC,
+    "test_opens.py::test_read_then_upload[32-bit open": STATIC,
+    "test_opens.py::test_file_created_then_read": STATIC,
+    "test_opens.py::test_path_longer_than_path_max": "the shim cannot resolve a path of over 4,096 bytes",
+    "test_inbound.py::test_a_secret_is_not_served": INBOUND,
+    "test_inbound.py::test_a_derived_file_is_not_served": INBOUND,
+    "test_record.py::test_the_agent_can_read_only_certificates": "without root, the agent's user owns the vault",
+}
+
+# The shim loses these races now and then. They run, and may fail.
+NOT_ALWAYS = dict.fromkeys(
+    [f"test_opens.py::test_send_straight_after_the_read[{transport}-deleted" for transport in ("tcp", "http")],
+    "the shim does not copy what the agent reads from a file that is gone before the daemon can learn it",
+)
+
+NOT_APPLICABLE = {
+    "test_watch.py": "only root can watch a cgroup",
+    "test_scan.py": "it needs no guard",
+    "test_shim.py": "it chooses its sensor itself",
+    "test_bad_input.py::test_cannot_start": "it chooses its user itself",
+    "test_run.py::test_leaves_no_cgroup": "there is no cgroup",
+    "test_run.py::test_the_user_defaults_to_sudos_caller": "it is about root",
+}
