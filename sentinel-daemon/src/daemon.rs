@@ -20,7 +20,8 @@ pub(crate) struct Daemon {
     pub(crate) exceptions: Exceptions,
     pub(crate) authority: Authority,
     vault: Arc<Vault>,
-    agents: Mutex<HashMap<u32, Arc<Agent>>>,
+    /// Each lasts as long as its groups, so that the next run starts from the vault and its own configuration alone.
+    agents: Mutex<HashMap<u32, Weak<Agent>>>,
 }
 
 /// What one account's groups share. No account can find or restore another's secrets.
@@ -59,8 +60,8 @@ impl Daemon {
 
     pub(crate) fn agent(&self, uid: u32) -> Result<Arc<Agent>> {
         let mut agents = self.agents.lock();
-        if let Some(agent) = agents.get(&uid) {
-            return Ok(agent.clone());
+        if let Some(agent) = agents.get(&uid).and_then(Weak::upgrade) {
+            return Ok(agent);
         }
         let knowledge = Arc::new(Knowledge::load(self.vault.clone(), uid)?);
         let private = Private::load(self.vault.clone(), uid)?;
@@ -68,7 +69,9 @@ impl Daemon {
         // priorities below 7.
         let [a, b, c, d, ..] = self.vault.key_for(&format!("socket tag of {uid}"));
         let tag = u32::from_le_bytes([a, b, c, d]) | 1 << 30;
-        Ok(agents.entry(uid).or_insert(Arc::new(Agent { knowledge, private, groups: Mutex::default(), tag })).clone())
+        let agent = Arc::new(Agent { knowledge, private, groups: Mutex::default(), tag });
+        agents.insert(uid, Arc::downgrade(&agent));
+        Ok(agent)
     }
 }
 

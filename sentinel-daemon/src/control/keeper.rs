@@ -78,10 +78,7 @@ impl<'a> Keeper<'a> {
         };
         self.greet(&group);
         self.observe(&group);
-        let has_ended = group.is_empty();
-        if has_ended {
-            gate.settle();
-        }
+        let is_delivering = group.is_empty() && !gate.settle();
         let last = match group.finish() {
             Ok(()) => Reply::Ended { tally: group.reporter.tally(), lingering: false },
             Err(error) => Reply::Failed(format!("{error:#}")),
@@ -89,13 +86,15 @@ impl<'a> Keeper<'a> {
         close_door();
         // Whoever came too late asks again.
         self.door.visitors.lock().clear();
-        self.part(last);
-        if has_ended {
-            gate.close()
+        if is_delivering {
+            self.part(last);
+            gate.close();
+            group.forget();
         } else {
-            gate.cut()
+            gate.cut();
+            group.forget();
+            self.part(last);
         }
-        group.forget();
     }
 
     /// Handles events as they come, until the group has ended or is let go.

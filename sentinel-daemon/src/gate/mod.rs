@@ -115,9 +115,10 @@ impl Gate {
         Ok(Self { runtime, queues, busy })
     }
 
-    /// Waits, for a moment at most, until what a group sent just before its end has been judged.
-    pub(crate) fn settle(&self) {
-        self.wait_until_idle(LAST_VERDICTS, Duration::from_micros(200));
+    /// Waits, for a moment at most, until what a group sent just before its end has been judged. True if
+    /// all its connections are over.
+    pub(crate) fn settle(&self) -> bool {
+        self.wait_until_idle(LAST_VERDICTS, Duration::from_micros(200))
     }
 
     /// Lets the connections of a group that has ended finish, as the kernel would have.
@@ -131,16 +132,18 @@ impl Gate {
         self.runtime.shutdown_timeout(Duration::from_millis(100));
     }
 
-    fn wait_until_idle(&self, limit: Duration, step: Duration) {
+    fn wait_until_idle(&self, limit: Duration, step: Duration) -> bool {
         let start = Instant::now();
         let mut queues: Vec<_> =
             self.queues.iter().map(|queue| PollFd::new(queue.as_fd(), PollFlags::POLLIN)).collect();
         // In this order, since a connection counts as busy before it leaves its queue.
-        while (poll(&mut queues, PollTimeout::ZERO) != Ok(0) || Arc::strong_count(&self.busy) > 1)
-            && start.elapsed() < limit
-        {
+        while poll(&mut queues, PollTimeout::ZERO) != Ok(0) || Arc::strong_count(&self.busy) > 1 {
+            if start.elapsed() > limit {
+                return false;
+            }
             std::thread::sleep(step);
         }
+        true
     }
 }
 
