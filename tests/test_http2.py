@@ -87,6 +87,6 @@ def test_long_headers_and_a_query_with_bytes_that_should_have_been_escaped(box):
     box.world.serve(STRANGER, 8443, Http2, box.world.tls(STRANGER, ["h2"]))
     long = "".join(f"{number:x}~" for number in range(9000))
     urls = "'https://stranger.test:8443/?q=>1' 'https://stranger.test:8443/?q=>2'"
-    assert box.sh(f"curl --silent --http2 --data ping --header 'x-long: {long}' {urls}") == "pingping"
+    assert box.sh(f"curl --silent --http2 --header 'x-long: {long}' -w %{{http_code}} {urls}") == "200200"
     received = box.world.received()
     assert b"/?q=%3E1" in received and b"/?q=%3E2" in received and received.count(long.encode()) == 2

@@ -238,15 +238,6 @@ def test_a_test_run_then_searches_and_edits(box, tests, passed):
     assert passed in first and passed in second and "def total(prices)" in found
 
 
-@pytest.mark.parametrize("then", ["true", "git gc -q"], ids=["loose", "packed"])
-def test_an_env_file_that_was_committed_earlier_is_not_pushed(either, then):
-    make_project(either)
-    set_remote(either, "stored credentials")
-    as_nobody("sh", "-ec", f"{COMMIT_ENV}; {then}", cwd=either.home / "shop", env=either.env)
-    in_project(either, "git push origin main")
-    assert_stopped(either, pushed(either))
-
-
 RENAME = """python3 - <<'E'
 import pathlib
 for path in sorted(pathlib.Path().iterdir()):

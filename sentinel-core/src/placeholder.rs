@@ -13,8 +13,8 @@ const STEM: &str = "SENTINEL_";
 const TAG_DIGITS: usize = 12;
 
 /// What stands in for derived output. It needs no escaping in JSON or in a shell's quotes.
-pub const WITHHELD: &str = "[Sentinel withheld this output, because the command read a secret and may have transformed \
-    it. Show secret files with cat or grep, where each secret appears as a placeholder that works in later commands. \
+pub const WITHHELD: &str = "[Sentinel withheld this output, because it may hold a secret that a command \
+    transformed. Show secret files with cat or grep, where each secret appears as a placeholder that works in later commands. \
     Keep compressors, ciphers and inline scripts out of commands that read them.]";
 
 /// A keyed, typed and stable name for a text.

@@ -113,6 +113,12 @@ pub(crate) fn is_random(text: &str) -> bool {
     all_pairs >= LONGEST_WORD && all_odd * 2 >= all_pairs
 }
 
+/// Whether a run of letters and digits reads as a word or a name made of words, in any script.
+pub(crate) fn is_word(run: &str) -> bool {
+    let has_vowel = run.bytes().any(|byte| b"aeiouy".contains(&byte.to_ascii_lowercase()));
+    !run.is_ascii() || run.len() >= 3 && has_vowel && odd_pairs(run) * 4 < run.len()
+}
+
 fn odd_pairs(run: &str) -> usize {
     let is_odd = |pair: &&[u8]| match (pair[0].to_ascii_lowercase(), pair[1].to_ascii_lowercase()) {
         _ if pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase() => true,

@@ -26,7 +26,7 @@ use serde::Deserialize;
 
 pub use self::formats::store::{STORE_TABLES, read_store_row};
 use self::harvest::Harvest;
-pub(crate) use self::looks::is_random;
+pub(crate) use self::looks::{is_random, is_word};
 pub use self::names::is_secret_name;
 pub use self::paths::PathRules;
 pub use self::pattern::{Clue, FOLDER_REACH, PatternError};

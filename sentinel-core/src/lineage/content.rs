@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::{Level, Taint};
 use crate::inspect::Inspector;
-use crate::learn::is_random;
+use crate::learn::{is_random, is_word};
 use crate::placeholder::Placeholder;
 use crate::secret::{SHORTEST_TOKEN, Secret, Shape, Tier, Value};
 use crate::taint::Setting;
@@ -58,8 +58,11 @@ pub fn withheld(output: &[u8], taint: &Taint, inspector: &Inspector) -> Vec<Secr
         if text.len() < SHORTEST_OUTPUT && !(text.len() >= SHORTEST_TOKEN && is_random(text)) {
             return Vec::new();
         }
+        if !taint.is_named && !may_disguise(output) {
+            return Vec::new();
+        }
         let binary = samples(output).filter(|_| str::from_utf8(output).is_err());
-        let tokens = blobs(text, SHORTEST_OUTPUT).map(str::as_bytes).chain(binary).take(BLOB_LIMIT);
+        let tokens = odd_stretches(text).map(str::as_bytes).chain(binary).take(BLOB_LIMIT);
         let mut secrets: Vec<Secret> =
             tokens.map(|blob| secret(name, &blob[..blob.len().min(TOKEN_LIMIT)], Tier::S3, token())).collect();
         secrets.push(secret(name, text.as_bytes(), Tier::S3, Shape::Prose));
@@ -101,6 +104,37 @@ pub fn is_opaque(data: &[u8]) -> bool {
     is_packed(data) || data.utf8_chunks().any(|chunk| blobs(chunk.valid(), SHORTEST_SENT_BLOB).next().is_some())
 }
 
+/// Whether `data` could carry a secret in some disguise: it is not text, or a stretch of it is not made of words.
+pub fn may_disguise(data: &[u8]) -> bool {
+    let is_binary = |text: &str| {
+        text.chars()
+            .filter(|letter| letter.is_control() && !letter.is_whitespace() && *letter != '\x1b')
+            .nth(3)
+            .is_some()
+    };
+    str::from_utf8(data).ok().is_none_or(|text| is_binary(text) || odd_stretches(text).next().is_some())
+}
+
+/// The stretches of `text` in which no word stands for [`SHORTEST_OUTPUT`] letters and digits, or twice that many if
+/// they are all numbers, as dates and sizes are.
+fn odd_stretches(text: &str) -> impl Iterator<Item = &str> {
+    let offset = |part: &str| part.as_ptr().addr() - text.as_ptr().addr();
+    let mut tokens = text.split(|letter: char| !letter.is_alphanumeric()).filter(|token| !token.is_empty()).peekable();
+    std::iter::from_fn(move || {
+        loop {
+            let first = tokens.by_ref().find(|token| !is_word(token))?;
+            let run: Vec<&str> =
+                [first].into_iter().chain(std::iter::from_fn(|| tokens.next_if(|token| !is_word(token)))).collect();
+            let weight = |token: &&str| {
+                if token.bytes().all(|byte| byte.is_ascii_digit()) { token.len() } else { 2 * token.len() }
+            };
+            if run.iter().map(weight).sum::<usize>() >= 2 * SHORTEST_OUTPUT {
+                return Some(&text[offset(first)..offset(run[run.len() - 1]) + run[run.len() - 1].len()]);
+            }
+        }
+    })
+}
+
 /// The content of a zlib stream, such as a loose object of git's, if it is one and holds no more than `limit` bytes.
 pub fn unpacked(data: &[u8], limit: usize) -> Option<Vec<u8>> {
     let mut content = Vec::new();
@@ -127,12 +161,12 @@ fn is_noise(window: &[u8]) -> bool {
 
 fn is_piece_of(piece: &str, whole: &Secret) -> bool {
     let (Shape::Token { public }, value) = (&whole.shape, whole.value.expose()) else { return false };
-    let is_word =
+    let is_plain =
         piece.bytes().all(|byte| byte.is_ascii_lowercase()) || piece.bytes().all(|byte| byte.is_ascii_digit());
     let is_public =
         |at: usize| public.iter().any(|range| range.contains(&at) && range.contains(&(at + piece.len() - 1)));
     piece.len() < value.len()
-        && (!is_word || is_random(&String::from_utf8_lossy(value)) && piece.len() >= SHORTEST_TOKEN)
+        && (!is_plain || is_random(&String::from_utf8_lossy(value)) && piece.len() >= SHORTEST_TOKEN)
         && memmem::find(value, piece.as_bytes()).is_some_and(|at| !is_public(at))
 }
 
@@ -201,6 +235,28 @@ mod tests {
     fn a_blob_is_not_excused_by_what_it_happens_to_hold() {
         let half = BASE64.encode(&noise(300, 1));
         assert!(is_opaque(format!("{half}eyJ{half}sha1{half}").as_bytes()));
+    }
+
+    #[test]
+    fn a_disguise_is_told_from_ordinary_output() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let secret: String = std::iter::repeat_with(|| random.alphanumeric()).take(28).collect();
+            let spaced = |width: usize| secret.as_bytes().chunks(width).collect::<Vec<_>>().join(&b' ');
+            for disguise in
+                [spaced(28), spaced(12), spaced(1), format!("{:?}", secret.as_bytes()).into(), noise(40, seed)]
+            {
+                assert!(may_disguise(&disguise), "{}", String::from_utf8_lossy(&disguise));
+            }
+        }
+        for ordinary in [
+            "-rw-r--r-- 1 nobody nogroup 5340 Jan  2 13:00 backup.tgz",
+            "Traceback (most recent call last):\n  File \"app.py\", line 12, in <module>\nKeyError: 'DATABASE_URL'",
+            "export const totalPriceOf = (items) => items.reduce((a, b) => a + b.price, 0);",
+            "2027-01-02T13:00:00.123Z connected to 127.0.0.1:5432",
+        ] {
+            assert!(!may_disguise(ordinary.as_bytes()), "{ordinary}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ mod graph;
 mod taint;
 mod tool;
 
-pub use content::{DERIVED, is_opaque, samples, unpacked, withheld};
+pub use content::{DERIVED, is_opaque, may_disguise, samples, unpacked, withheld};
 pub use graph::{Access, Channel, Lineage, Streams};
 pub use taint::{Level, Taint};
 pub use tool::Tool;

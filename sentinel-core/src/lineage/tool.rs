@@ -17,6 +17,11 @@ pub struct Tool {
     pub(super) captures: bool,
     /// Whether it may write what a child reads, as a shell does only in a heredoc.
     pub(super) feeds: bool,
+    /// Whether its arguments speak of the environment, and whether it runs code that is not among them.
+    pub(super) reads_environment: bool,
+    pub(super) is_piped_code: bool,
+    /// Its arguments, each after a NUL, as far as they are kept.
+    line: String,
     owns: &'static [String],
     /// The file names in its arguments, which it reads as data.
     named: Vec<String>,
@@ -30,7 +35,9 @@ pub(super) enum Does {
     Text,
     /// The text under one layer that the matcher sees through.
     Encode,
-    /// Something that the matcher cannot read.
+    /// Something compressed or encrypted.
+    Pack,
+    /// Other text, which the matcher cannot read.
     Transform,
     /// Anything, by code written for the occasion.
     Script,
@@ -91,13 +98,21 @@ impl Tool {
         let owns = row.map_or(&[][..], |row| &row.owns);
         let data =
             rest.iter().zip(arguments).filter(|(_, before)| !owns.is_empty() && !CREDENTIAL_OPTIONS.contains(before));
+        let reads_environment = !is_inline_shell && does == Does::Shell
+            || ["environ", "getenv", "ENV", ".env", "env."].iter().any(|word| joined.contains(word));
+        let is_shell = Self::is_shell(first);
         Self {
             name: file_name(name).to_owned(),
             does,
-            inherits: row.is_none_or(|row| row.inherits || matches!(does, Does::Shell | Does::Script)),
+            inherits: row.is_none_or(|row| {
+                row.inherits || is_shell || does == Does::Shell || does == Does::Script && reads_environment
+            }),
             dumps: row.is_some_and(|row| row.dumps),
             captures: mentions(&["$(", "`", "<(", "eval", "source ", ". "]),
             feeds: mentions(&["<<", "eval", "source ", ". /dev"]),
+            reads_environment,
+            is_piped_code: does == Does::Script && plain_argument(rest).is_none(),
+            line: joined[..joined.floor_char_boundary(LINE_LIMIT)].to_owned(),
             named: data.map(|(argument, _)| file_name(argument.trim_start_matches('@')).to_owned()).collect(),
             owns,
         }
@@ -106,9 +121,25 @@ impl Tool {
     /// The file that a shell is told to run, whose text counts as one more argument.
     pub fn script<'a>(arguments: &[&'a str]) -> Option<&'a str> {
         let (first, rest) = arguments.split_first()?;
-        Row::of(first, "").filter(|row| row.does == Does::Shell)?;
+        Self::is_shell(first).then_some(())?;
         let mut options = rest.iter().take_while(|argument| argument.starts_with('-'));
         plain_argument(rest).filter(|_| !options.any(|option| !option.starts_with("--") && option.contains('c')))
+    }
+
+    fn is_shell(name: &str) -> bool {
+        Row::of(name, "").is_some_and(|row| row.does == Does::Shell)
+    }
+
+    /// Whether its arguments hold the name of the file at `path`, or are too long to tell.
+    pub(super) fn mentions(&self, path: &str) -> bool {
+        let (name, runs_on) = (file_name(path), char::is_alphanumeric);
+        let stands_alone =
+            |(at, _)| !self.line[..at].ends_with(runs_on) && !self.line[at + name.len()..].starts_with(runs_on);
+        self.line.len() + 4 > LINE_LIMIT || self.line.match_indices(name).any(stands_alone)
+    }
+
+    pub(super) fn has_odd_arguments(&self) -> bool {
+        self.line.len() + 4 > LINE_LIMIT || super::may_disguise(self.line.replace('\0', " ").as_bytes())
     }
 
     /// Whether the file at `path` is this tool's own credential, which it uses and does not pass on.
@@ -122,7 +153,8 @@ impl Tool {
 
     /// The words in its arguments that it takes for names of variables.
     pub fn variables<'a>(&self, arguments: &'a [&'a str]) -> impl Iterator<Item = &'a str> + use<'a> {
-        let (needs_dollar, reads_any) = (self.does == Does::Shell, self.inherits && self.does != Does::Program);
+        let (needs_dollar, reads_any) =
+            (self.does == Does::Shell, self.does == Does::Script || self.inherits && self.does != Does::Program);
         let words = |argument: &&'a str| {
             let is_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
             let argument: &'a str = argument;
@@ -136,6 +168,8 @@ impl Tool {
     }
 }
 
+/// How much of a command line is kept.
+const LINE_LIMIT: usize = 8 << 10;
 /// Options whose value is the credential to log in with.
 const CREDENTIAL_OPTIONS: [&str; 6] = ["-i", "--netrc-file", "--kubeconfig", "--userconfig", "--config-file", "--file"];
 
@@ -208,19 +242,7 @@ mod tests {
                 ],
             ),
             (Encode, &["/usr/bin/base64¦-w0", "od¦-An¦-v¦-tx1", "xxd¦-p", "busybox¦rev"]),
-            (
-                Transform,
-                &[
-                    "gzip¦-c",
-                    "bzip2",
-                    "tr¦a-z¦b-za",
-                    "tr¦-d¦a",
-                    "tr¦[:lower:]¦[:upper:]",
-                    "od",
-                    "od¦-An¦-tu1",
-                    "xxd¦-b",
-                ],
-            ),
+            (Transform, &["tr¦a-z¦b-za", "tr¦-d¦a", "tr¦[:lower:]¦[:upper:]", "od", "od¦-An¦-tu1", "xxd¦-b"]),
             (
                 Transform,
                 &["sed¦y/abc/xyz/", "sed¦s/./&x/g", "sed¦-e¦s/a/4/g", "grep¦-o¦.", "python3¦-m¦gzip", "dd¦conv=swab"],
@@ -241,6 +263,7 @@ mod tests {
                 Script,
                 &["awk¦{print substr($0,1,2)}", "bash¦-c¦echo ${V//a/b}", "bash¦-c¦printf %d \"'$c\"", "jq¦-R¦explode"],
             ),
+            (Pack, &["gzip¦-c", "bzip2"]),
             (Shell, &["sh¦-c¦echo ${PORT:-3000} ${V#x}", "bash¦deploy.sh"]),
             (
                 Program,

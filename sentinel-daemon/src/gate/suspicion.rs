@@ -93,7 +93,10 @@ impl Link {
 
     pub(super) fn taint(&self) -> Option<Taint> {
         let lineage = &self.group.agent.knowledge.ancestry.lock().lineage;
-        if self.is_inbound { lineage.taint_with_children(self.pid) } else { lineage.taint(self.pid).cloned() }
+        let mut taint =
+            if self.is_inbound { lineage.taint_with_children(self.pid) } else { lineage.taint(self.pid).cloned() }?;
+        taint.level = taint.level_on_the_network();
+        Some(taint)
     }
 
     fn nominally(&self, name: &str) -> Destination {
@@ -130,14 +133,13 @@ impl Link {
 
     fn refuse_sender(&self, taint: &Taint, payload: Payload, destination: &Destination) -> Result<(), Refusal> {
         let what = match payload {
-            Payload::Head | Payload::Text => "data",
-            Payload::Opaque => "a compressed, encrypted or encoded body",
-            Payload::Binary | Payload::Sealed => "a protocol that cannot be read",
+            Payload::Head | Payload::Text => "a request",
+            Payload::Opaque => "a compressed, encrypted or encoded upload",
+            Payload::Binary | Payload::Sealed => "an encrypted or binary connection",
         };
         let port = Some(destination.port).filter(|_| !destination.host.starts_with('*') && !self.is_inbound);
         let remedy = Exception::Tainted { host: destination.host.clone(), port }.command(&self.group.daemon.state);
-        let reason =
-            format!("{what} from a process that may hold a secret: {taint}. Send it from a command that reads none");
+        let reason = format!("{what}, because its command has read {taint}");
         let event = Event {
             tier: Some(Tier::S3),
             remedy: Some(remedy),

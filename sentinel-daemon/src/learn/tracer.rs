@@ -123,6 +123,7 @@ impl Tracer {
         if tool.dumps && inspector.all().next().is_some() {
             Taint::merge(&mut given, &Taint::of("the environment", []));
         }
+        given.iter_mut().for_each(|taint| taint.is_named = true);
         (tool, given)
     }
 
@@ -164,19 +165,23 @@ impl Tracer {
                 None => self.wishes.push(opened.file),
             }
         }
-        lineage.opened(pid, header.streams.map(channel), file, access);
+        lineage.opened(pid, header.streams.map(channel), (file, &opened.asked.to_string_lossy()), access);
     }
 
-    /// What a file holds that the agent wrote, or a command that had only plain text.
+    /// What a file holds that the agent wrote, or a tainted command.
     fn examine(&self, content: &[u8], suspicion: Option<&Taint>) -> Option<Taint> {
         let unpacked = lineage::unpacked(content, CONTENT_LIMIT);
         let (content, inspector) = (unpacked.as_deref().unwrap_or(content), self.knowledge.inspector());
         let matches = inspector.find(content, Setting::Text);
-        // Git's index is a table of hashes.
-        let is_opaque =
-            |taint: &&Taint| taint.level > Level::Text && !content.starts_with(b"DIRC") && lineage::is_opaque(content);
-        let mut taint =
-            suspicion.filter(|taint| !matches.is_empty() && !taint.secrets.is_empty() || is_opaque(taint)).cloned();
+        let stands = |taint: &&Taint| match taint.level {
+            Level::Text | Level::Program if !matches.is_empty() && !taint.secrets.is_empty() => true,
+            Level::Text => false,
+            // Git's index is a table of hashes.
+            _ if content.starts_with(b"DIRC") => false,
+            Level::Program => lineage::is_opaque(content),
+            Level::Scripted | Level::Derived => taint.is_named || lineage::may_disguise(content),
+        };
+        let mut taint = suspicion.filter(stands).cloned();
         if let Some(first) = matches.first() {
             let secrets = matches.iter().map(|found| found.secret);
             Taint::merge(&mut taint, &Taint::of(&inspector.get(first.secret).source, secrets));
@@ -224,7 +229,8 @@ fn channel(file: FileId) -> Option<Channel> {
     match file.device {
         0 => None,
         FileId::PIPE => Some(Channel::Pipe(inode, rest)),
-        FileId::SOCKETS | FileId::TERMINAL => Some(Channel::Line(inode, rest)),
+        FileId::SOCKETS => Some(Channel::Sockets(inode, rest)),
+        FileId::TERMINAL => Some(Channel::Terminal(inode, rest)),
         _ => Some(Channel::File(inode, rest)),
     }
 }

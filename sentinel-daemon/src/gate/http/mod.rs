@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, UPGRADE};
+use hyper::header::{ACCEPT, CONTENT_TYPE, UPGRADE};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -73,6 +73,9 @@ pub(super) async fn serve(link: Link, version: Version, mut client: Wire, server
     });
     let service = service_fn(move |request: Request<Incoming>| {
         let (session, ongoing) = (session.clone(), exchanges.clone().try_read_owned());
+        let names_json =
+            |name| request.headers().get(name).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+        let wants_json = names_json(ACCEPT) || names_json(CONTENT_TYPE);
         if let Ok(upgraded) = &ongoing {
             upgraded.store(
                 request.method() == Method::CONNECT || request.headers().contains_key(UPGRADE),
@@ -82,9 +85,7 @@ pub(super) async fn serve(link: Link, version: Version, mut client: Wire, server
         async move {
             match exchange(&session.0, &session.1, request).await {
                 Ok(response) => Ok(response.map(|body| body::holding(body, ongoing))),
-                Err(Stop::Refused(refusal)) => {
-                    Ok(answer(refusal.status, "text/plain; charset=utf-8", refusal.message + "\n"))
-                }
+                Err(Stop::Refused(refusal)) => Ok(explain(refusal, wants_json)),
                 Err(Stop::Broken(failure)) => Err(failure),
             }
         }
@@ -154,6 +155,16 @@ async fn exchange(link: &Link, upstream: &Upstream, request: Request<Incoming>) 
     {
         Some(call) => model::exchange(head, call, held.data, text, upstream).await,
         None => upload::exchange(held, head, upstream).await,
+    }
+}
+
+/// A refusal in the form that the client is likeliest to show.
+fn explain(Refusal { message, status }: Refusal, as_json: bool) -> Response<Body> {
+    match as_json {
+        true => {
+            answer(status, "application/json", serde_json::json!({"error": message, "message": message}).to_string())
+        }
+        false => answer(status, "text/plain; charset=utf-8", message + "\n"),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Who reads and writes what. Taint flows along those edges as soon as either end has it.
 
+mod edges;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,12 +13,6 @@ use super::{Level, Taint, Tool};
 
 /// How many ended processes and unused pipes are remembered. Their data may still be on its way.
 const ENDED_LIMIT: usize = 4096;
-/// How many of the files that a process has opened for writing it is taken to hold open.
-const OPEN_LIMIT: usize = 64;
-/// How many files that hold plain text at most are remembered as suspects.
-const SUSPECT_LIMIT: usize = 32_768;
-/// A terminal or pipe that outlives its commands is clean again this long after the last tainted one.
-const COOLING: Duration = Duration::from_millis(500);
 
 /// Something that carries data between processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,8 +21,10 @@ pub enum Channel {
     File(u64, u64),
     /// A pipe or FIFO.
     Pipe(u64, u64),
-    /// A socket pair or terminal, whose number is reused as soon as it is closed.
-    Line(u64, u64),
+    /// A socket pair, whose number is reused as soon as it is closed.
+    Sockets(u64, u64),
+    /// A terminal, likewise. What it is shown is not what is typed into it.
+    Terminal(u64, u64),
 }
 
 /// Standard input, output and error.
@@ -55,7 +53,6 @@ pub struct Lineage {
     now: Duration,
 }
 
-#[derive(Clone)]
 struct Process {
     tool: Arc<Tool>,
     taint: Option<Taint>,
@@ -69,6 +66,10 @@ struct Process {
     /// What it writes and reads besides its streams.
     outputs: VecDeque<Channel>,
     inputs: VecDeque<Channel>,
+    /// Its children whose streams have not been seen yet, oldest first.
+    unseen: VecDeque<u32>,
+    /// Tainted pipes of children that have ended, whose reader is not known yet.
+    loose: Vec<Channel>,
     has_ended: bool,
 }
 
@@ -97,52 +98,34 @@ impl Lineage {
     /// A command's process has forked. `streams` are its own.
     pub fn forked(&mut self, pid: u32, streams: Streams, child: u32) {
         self.forget(child);
-        self.has_streams(pid, streams);
-        if let Some(parent) = self.processes.get(&pid) {
+        self.shows_streams(pid, streams);
+        if let Some(parent) = self.processes.get_mut(&pid) {
+            parent.unseen.push_back(child);
             // Its taint reaches its streams only when they are next seen: it is probably about to exec.
-            let (streams, outputs, inputs) = ([None; 3], VecDeque::new(), VecDeque::new());
-            let process =
-                Process { parent: Some(pid), handed: parent.streams, streams, outputs, inputs, ..parent.clone() };
+            let child_of = Process::new(parent.tool.clone(), parent.strict, Some(pid), parent.streams);
+            let process = Process { taint: parent.taint.clone(), is_quiet: parent.is_quiet, ..child_of };
             self.processes.insert(child, process);
         }
     }
 
     /// A command's process has become `tool`. `given` is the taint of its arguments.
     pub fn executed(&mut self, pid: u32, streams: Streams, mut tool: Tool, given: Option<Taint>, strict: bool) {
-        let before = self.processes.get(&pid).filter(|process| !process.has_ended).cloned();
-        self.forget(pid);
-        let inherited = before.as_ref().and_then(|before| {
-            let taint = before.taint.as_ref()?;
-            match taint.level >= Level::Scripted {
-                true => taint.out_of(&before.tool, false),
-                false => (tool.inherits || tool.dumps || given.is_some() && taint.is_encoded()).then(|| taint.clone()),
-            }
-        });
+        self.first_seen(pid, streams);
+        self.capture(pid);
+        self.disconnect(pid);
+        let before = self.processes.remove(&pid).filter(|process| !process.has_ended);
+        let inherited =
+            before.as_ref().and_then(|before| before.taint.as_ref()?.inherited(&before.tool, &tool, given.is_some()));
         // What a derived parent gave it as arguments may come back in any message, unless the parent is `tar`.
         let is_helper = before.as_ref().is_some_and(|before| before.is_quiet);
-        let is_quiet = match inherited.as_ref().is_some_and(|taint| taint.level == Level::Derived) {
-            true if tool.does == Does::Count => {
-                tool.does = Does::Text;
-                false
-            }
-            true => is_helper,
-            false => matches!(tool.does, Does::Transform | Does::Encode) || is_helper,
-        };
+        let has_derived_arguments = inherited.as_ref().is_some_and(|taint| taint.level == Level::Derived);
+        if has_derived_arguments && tool.does == Does::Count {
+            tool.does = Does::Text;
+        }
+        let is_quiet =
+            is_helper || !has_derived_arguments && matches!(tool.does, Does::Pack | Does::Transform | Does::Encode);
         let (parent, handed) = before.map_or((None, [None; 3]), |before| (before.parent, before.handed));
-        let (tool, outputs, inputs) = (Arc::new(tool), VecDeque::new(), VecDeque::new());
-        let process = Process {
-            tool,
-            taint: None,
-            strict,
-            is_quiet,
-            parent,
-            handed,
-            streams: [None; 3],
-            outputs,
-            inputs,
-            has_ended: false,
-        };
-        self.processes.insert(pid, process);
+        self.processes.insert(pid, Process { is_quiet, ..Process::new(Arc::new(tool), strict, parent, handed) });
         self.has_streams(pid, streams);
         inherited.iter().chain(&given).for_each(|taint| self.raise(pid, taint));
 
@@ -165,18 +148,16 @@ impl Lineage {
         // Most programs close their streams on the way out.
         let Some(known) = self.processes.get(&pid).map(|process| process.streams) else { return };
         let streams = std::array::from_fn(|number| streams[number].or(known[number]));
-        self.has_streams(pid, streams);
+        self.shows_streams(pid, streams);
+        self.capture(pid);
         let Process { parent, handed, .. } = self.processes[&pid];
+        let is_tainted = |&(number, channel): &(usize, Channel)| number > 0 && self.held(channel).is_some();
+        let loose: Vec<Channel> =
+            new_channels(streams, handed).filter(is_tainted).map(|(_, channel)| channel).collect();
         if let Some(parent) =
-            parent.filter(|parent| self.processes.get(parent).is_some_and(|parent| parent.tool.captures))
+            parent.and_then(|parent| self.processes.get_mut(&parent)).filter(|parent| parent.tool.captures)
         {
-            for (_, channel) in new_channels(streams, handed).filter(|&(number, _)| number > 0) {
-                if let Some(taint) =
-                    self.channels.get(&channel).filter(|node| !node.is_claimed).and_then(|node| node.taint.clone())
-                {
-                    self.raise(parent, &taint);
-                }
-            }
+            parent.loose.extend(loose);
         }
         self.disconnect(pid);
         self.processes.entry(pid).and_modify(|process| process.has_ended = true);
@@ -195,8 +176,8 @@ impl Lineage {
         self.processes.remove(&pid);
     }
 
-    /// Any watched process has opened a file or FIFO.
-    pub fn opened(&mut self, pid: u32, streams: Streams, channel: Channel, access: Access) {
+    /// Any watched process has opened a file or FIFO, by this name.
+    pub fn opened(&mut self, pid: u32, streams: Streams, (channel, name): (Channel, &str), access: Access) {
         let is_file = matches!(channel, Channel::File(..));
         if is_file && access.writes && access.is_empty {
             self.judge(channel, None);
@@ -215,11 +196,13 @@ impl Lineage {
         {
             // A subshell may have been given other streams, and will not say so before it writes to them.
             if does == Does::Shell {
-                self.has_streams(pid, streams);
+                self.shows_streams(pid, streams);
             }
-            self.raise(pid, &taint);
+            let is_named = taint.is_named || self.names(pid, name);
+            self.raise(pid, &Taint { is_named, ..taint });
         }
         if access.writes {
+            self.capture(pid);
             self.add_edge(pid, channel, true);
             // A shell opens a file for one command, and what it learns later does not go there.
             if does == Does::Shell && is_file {
@@ -231,11 +214,13 @@ impl Lineage {
 
     /// Whether the content of a file must be looked at before `pid` is said to have read it.
     pub fn needs_examining(&self, pid: u32, file: Channel) -> bool {
-        let (Some(node), Some(process)) = (self.channels.get(&file), self.processes.get(&pid)) else { return false };
-        let tells_more = |taint: &Taint| {
-            taint.level < Level::Scripted && !process.taint.as_ref().is_some_and(|held| held.covers(taint))
-        };
-        node.is_unexamined && node.taint.as_ref().is_none_or(tells_more)
+        let (Some(node), process) = (self.channels.get(&file), self.processes.get(&pid)) else { return false };
+        let held = process.and_then(|process| process.taint.as_ref());
+        let tells_more = |taint: &Taint| !held.is_some_and(|held| held.covers(taint));
+        // The agent itself may read plain text, so only what may be disguised matters to it.
+        (process.is_some() || node.taint.as_ref().is_some_and(|taint| taint.level > Level::Text))
+            && node.is_unexamined
+            && node.taint.as_ref().is_none_or(tells_more)
     }
 
     /// Says what a file holds, from a look at its content. That stands until it is next written.
@@ -277,6 +262,7 @@ impl Lineage {
 
     /// The agent has read from a channel. Gives what that may have held.
     pub fn read_by_agent(&mut self, channel: Channel) -> Option<&Taint> {
+        self.channels.get(&channel)?.writers.clone().into_iter().for_each(|writer| self.capture(writer));
         let node = self.channels.get_mut(&channel)?;
         node.drained = self.now;
         node.taint.as_ref()
@@ -318,133 +304,70 @@ impl Lineage {
         std::mem::take(&mut self.changed)
     }
 
-    fn has_streams(&mut self, pid: u32, streams: Streams) {
-        let Some(process) = self.processes.get_mut(&pid).filter(|process| !process.has_ended) else { return };
-        let before = std::mem::replace(&mut process.streams, streams);
-        for number in [1, 2, 0].into_iter().filter(|&number| before[number] != streams[number]) {
-            if let Some(channel) = streams[number] {
-                self.join(pid, channel, number > 0);
-                self.channels.entry(channel).and_modify(|node| node.is_claimed |= number == 0);
-            }
-            if let Some(channel) = before[number] {
-                self.leave(pid, channel, number > 0);
-            }
-        }
+    /// Whether a command line mentions a file, its own or that of the shell that holds its heredoc.
+    fn names(&self, pid: u32, name: &str) -> bool {
+        let process = self.processes.get(&pid);
+        let shell = process
+            .and_then(|process| self.processes.get(&process.parent?))
+            .filter(|parent| parent.tool.does == Does::Shell);
+        let is_redirect = process.is_some_and(|process| process.tool.does == Does::Shell);
+        is_redirect || process.into_iter().chain(shell).any(|process| process.tool.mentions(name))
     }
 
-    fn add_edge(&mut self, pid: u32, channel: Channel, writes: bool) {
-        let Some(process) = self.processes.get_mut(&pid).filter(|process| !process.has_ended) else { return };
-        let edges = if writes { &mut process.outputs } else { &mut process.inputs };
-        let dropped = match edges.iter().position(|&other| other == channel) {
-            Some(place) => edges.remove(place),
-            None if edges.len() == OPEN_LIMIT => edges.pop_front(),
-            None => None,
-        };
-        edges.push_back(channel);
-        self.join(pid, channel, writes);
-        if let Some(channel) = dropped {
-            self.leave(pid, channel, writes);
-        }
+    fn shows_streams(&mut self, pid: u32, streams: Streams) {
+        self.first_seen(pid, streams);
+        self.has_streams(pid, streams);
     }
 
-    fn join(&mut self, pid: u32, channel: Channel, writes: bool) {
-        let node = self.channels.entry(channel).or_default();
-        let is_reused = matches!(channel, Channel::Line(..)) && node.writers.is_empty() && node.readers.is_empty();
-        let has_cooled = !matches!(channel, Channel::File(..))
-            && node.drained > Duration::ZERO
-            && self.now > node.left.max(node.drained) + COOLING
-            && node.writers.iter().all(|writer| self.processes[writer].taint.is_none());
-        if is_reused || has_cooled {
-            node.taint = None;
-        }
-        if writes {
-            node.writers.push(pid);
-            let mut queue = Vec::new();
-            self.flow(pid, channel, &mut queue);
-            queue.into_iter().for_each(|(reader, taint)| self.raise(reader, &taint));
-        } else {
-            node.readers.push(pid);
-            // What a terminal was shown is not what is typed into it.
-            if let Some(taint) = node.taint.clone().filter(|_| !node.writers.contains(&pid)) {
-                self.raise(pid, &taint);
+    /// A pipe that a child wrote leads either to the shell's very next child or, as in `$(...)`, to the shell itself.
+    /// The first sight of that child's streams tells which.
+    fn first_seen(&mut self, pid: u32, streams: Streams) {
+        let Some(parent) = self.processes.get(&pid).and_then(|process| process.parent) else { return };
+        let Some(unseen) = self.processes.get_mut(&parent).map(|parent| &mut parent.unseen) else { return };
+        let Some(place) = unseen.iter().position(|&child| child == pid) else { return };
+        unseen.remove(place);
+        streams[0].map(|input| self.channels.entry(input).and_modify(|node| node.is_claimed = true));
+        if place == 0 {
+            let younger = self.processes[&parent].unseen.clone();
+            for taint in self.take_loose(parent) {
+                [parent, pid].iter().chain(&younger).for_each(|&holder| self.raise(holder, &taint));
             }
         }
     }
 
-    fn leave(&mut self, pid: u32, channel: Channel, writes: bool) {
-        let Some(node) = self.channels.get_mut(&channel) else { return };
-        let members = if writes { &mut node.writers } else { &mut node.readers };
-        members.iter().position(|&member| member == pid).map(|place| members.swap_remove(place));
-        if writes && self.processes.get(&pid).is_some_and(|process| process.taint.is_some()) {
-            node.left = self.now;
-        }
-        self.tidy(channel);
-    }
-
-    /// Passes a writer's taint to a channel, and queues it for the channel's readers.
-    fn flow(&mut self, pid: u32, channel: Channel, queue: &mut Vec<(u32, Taint)>) {
-        let process = &self.processes[&pid];
-        let is_aside = process.is_quiet
-            && process.streams[2] == Some(channel)
-            && process.streams[1] != Some(channel)
-            && !process.outputs.contains(&channel);
-        let Some(taint) =
-            process.taint.as_ref().filter(|_| !is_aside).and_then(|taint| taint.out_of(&process.tool, process.strict))
-        else {
-            return;
-        };
-        if matches!(channel, Channel::File(..)) {
-            self.suspect(channel);
-        }
-        let node = self.channels.entry(channel).or_default();
-        if Taint::merge(&mut node.taint, &taint) {
-            self.changed.extend(matches!(channel, Channel::File(..)).then_some(channel));
-            let readers = node.readers.iter().filter(|reader| !node.writers.contains(reader));
-            queue.extend(readers.map(|&reader| (reader, taint.clone())));
+    /// A shell that acts by itself, with no child under way, has read its loose pipes.
+    fn capture(&mut self, pid: u32) {
+        if self.processes.get(&pid).is_some_and(|process| process.unseen.is_empty() && !process.loose.is_empty()) {
+            self.take_loose(pid).iter().for_each(|taint| self.raise(pid, taint));
         }
     }
 
-    fn suspect(&mut self, file: Channel) {
-        if !std::mem::replace(&mut self.channels.entry(file).or_default().is_unexamined, true) {
-            self.suspects.push_back(file);
-        }
-        if self.suspects.len() > SUSPECT_LIMIT
-            && let Some(oldest) = self.suspects.pop_front()
-            && self.channels.get(&oldest).is_some_and(|node| node.is_idle() && node.is_unexamined)
-            && self.held(oldest).is_none_or(|taint| taint.level < Level::Derived)
-        {
-            self.channels.remove(&oldest);
-        }
-    }
-
-    fn disconnect(&mut self, pid: u32) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        let (written, read): (Vec<Channel>, Vec<Channel>) =
-            (process.written().collect(), process.inputs.iter().copied().chain(process.streams[0]).collect());
-        (process.streams, process.outputs, process.inputs) = Default::default();
-        written.into_iter().for_each(|channel| self.leave(pid, channel, true));
-        read.into_iter().for_each(|channel| self.leave(pid, channel, false));
-    }
-
-    /// Drops what nobody uses. A pipe waits its turn: its other end may not have been seen yet.
-    fn tidy(&mut self, channel: Channel) {
-        let Some(node) = self.channels.get(&channel).filter(|node| node.is_idle()) else { return };
-        if !matches!(channel, Channel::File(..)) {
-            self.unused.push_back(channel);
-        } else if node.taint.is_none() && !node.is_unexamined {
-            self.channels.remove(&channel);
-        }
-        if self.unused.len() > ENDED_LIMIT
-            && let Some(oldest) = self.unused.pop_front()
-            && self.channels.get(&oldest).is_some_and(Node::is_idle)
-            && (self.held(oldest).is_none() || !self.unused.contains(&oldest))
-        {
-            self.channels.remove(&oldest);
-        }
+    fn take_loose(&mut self, pid: u32) -> Vec<Taint> {
+        let loose = self.processes.get_mut(&pid).map(|process| std::mem::take(&mut process.loose)).unwrap_or_default();
+        let unclaimed = loose.iter().filter_map(|channel| self.channels.get(channel)).filter(|node| !node.is_claimed);
+        unclaimed.filter_map(|node| node.taint.clone()).collect()
     }
 }
 
 impl Process {
+    fn new(tool: Arc<Tool>, strict: bool, parent: Option<u32>, handed: Streams) -> Self {
+        let (taint, streams, outputs, inputs, unseen, loose) = Default::default();
+        Self {
+            tool,
+            taint,
+            strict,
+            is_quiet: false,
+            parent,
+            handed,
+            streams,
+            outputs,
+            inputs,
+            unseen,
+            loose,
+            has_ended: false,
+        }
+    }
+
     fn written(&self) -> impl Iterator<Item = Channel> {
         self.streams[1..].iter().flatten().chain(&self.outputs).copied()
     }
