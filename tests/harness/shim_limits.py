@@ -11,6 +11,7 @@ NOT_STOPPED = {
     "test_opens.py::test_path_longer_than_path_max": "the shim cannot resolve a path of over 4,096 bytes",
     "test_inbound.py::test_a_secret_is_not_served": INBOUND,
     "test_inbound.py::test_a_derived_file_is_not_served": INBOUND,
+    "test_inbound.py::test_a_server_that_has_read_its_settings": INBOUND,
     "test_record.py::test_the_agent_can_read_only_certificates": "without root, the agent's user owns the vault",
 }
 
