@@ -54,7 +54,7 @@ impl Link {
     /// Judges the name in a tainted process's TLS hello, which the server is about to be made to prove.
     pub(super) fn judge_greeting(&self, name: &str) -> Result<(), Refusal> {
         let Some(taint) = self.taint().filter(|taint| taint.level >= Level::Scripted) else { return Ok(()) };
-        let (own, allowed) = self.hosts_of(&taint, Payload::Sealed);
+        let (own, allowed) = self.hosts_of(&taint, Payload::Head);
         match belonging(&own, &allowed, &self.nominally(name)) {
             Belonging::None => self.refuse_name(&taint, name),
             _ => Ok(()),
@@ -65,7 +65,7 @@ impl Link {
     /// goes on to connect and can be told why it is refused.
     pub(super) fn judge_lookup(&self, name: &str) -> Result<(), Refusal> {
         let Some(taint) = self.taint().filter(|taint| taint.level >= Level::Scripted) else { return Ok(()) };
-        let ((own, allowed), (prefix, domain)) = (self.hosts_of(&taint, Payload::Sealed), split_domain(name));
+        let ((own, allowed), (prefix, domain)) = (self.hosts_of(&taint, Payload::Head), split_domain(name));
         let is_first = || self.group.agent.knowledge.is_only_lookup(domain, prefix);
         let is_own = own.iter().flatten().chain(&allowed).any(|(host, _)| self.nominally(name).is_at(host, None));
         match is_own || prefix.len() <= PREFIX_LIMIT && domain.len() <= 2 * PREFIX_LIMIT && is_first() {
@@ -106,19 +106,25 @@ impl Link {
     /// The hosts that each of its secrets belongs to, and those that the user allowed for any.
     fn hosts_of(&self, taint: &Taint, payload: Payload) -> (Vec<Vec<Host>>, Vec<Host>) {
         let (exceptions, inspector) = (self.group.daemon.exceptions.in_force(), self.group.agent.knowledge.inspector());
+        let is_stream = matches!(payload, Payload::Binary | Payload::Sealed);
         let of_secret = |&id| {
             let secret = &inspector.get(id).secret;
             let allowed = exceptions.iter().filter_map(|exception| match exception {
                 Exception::Secret { name, host, port } if *name == secret.name => Some((host.clone(), *port)),
                 _ => None,
             });
-            secret.services.iter().map(|service| (service.host.clone(), service.port)).chain(allowed).collect()
+            // A token for a host's web API says nothing about its SSH port.
+            secret
+                .services
+                .iter()
+                .filter(|service| !is_stream || service.port.is_some())
+                .map(|service| (service.host.clone(), service.port))
+                .chain(allowed)
+                .collect()
         };
         let allowed = exceptions.iter().filter_map(|exception| match exception {
             Exception::Tainted { host, port } => Some((host.clone(), *port)),
-            Exception::Opaque { host, port } if matches!(payload, Payload::Binary | Payload::Sealed) => {
-                Some((host.clone(), *port))
-            }
+            Exception::Opaque { host, port } if is_stream || payload == Payload::Head => Some((host.clone(), *port)),
             _ => None,
         });
         (taint.secrets.iter().map(of_secret).collect(), allowed.collect())

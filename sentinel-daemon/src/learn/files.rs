@@ -35,7 +35,7 @@ pub(super) struct Found {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Identity {
     device: u64,
-    inode: u64,
+    pub(super) inode: u64,
     born: Option<SystemTime>,
 }
 

@@ -61,6 +61,8 @@ struct Source {
     author: Author,
     /// Its size and times when it was last read.
     stamp: Option<[i64; 3]>,
+    /// The kernel's name for it, once it has been opened, which no later file with its inode has.
+    file: Option<FileId>,
     taint: Option<Taint>,
 }
 
@@ -124,24 +126,45 @@ impl Learner {
         let source =
             source.filter(|_| is_there).map(|source| (source.name.clone(), source.format, source.taint.clone()));
         let Some((name, format, taint)) = source else {
-            // It is gone already, or it is a FIFO.
-            let (name, format) = named.filter(|(_, format)| !is_there && opened.reads && format.is_certain())?;
-            let same = self.sources.values().filter(|source| is_known && source.path == opened.path);
-            let known = same.filter_map(|source| source.taint.clone()).next();
-            if known.is_none() {
-                self.missed.retain(|_, (.., content)| !content.is_empty());
-                self.missed.insert(opened.file, (name.clone(), format, Vec::new()));
-            }
-            let name = name.display().to_string();
-            let taint = known.unwrap_or_else(|| Taint::unknown(format!("{name}, which could not be learned")));
-            return Some(Seen { name, is_certain: true, taint: Some(taint) });
+            return (!is_there && opened.reads).then(|| self.gone(opened, named)).flatten();
         };
+        found.iter().for_each(|found| {
+            _ = self.sources.entry(found.identity()).and_modify(|source| source.file = Some(opened.file))
+        });
         let (name, is_large) =
             (name.display().to_string(), found.is_some_and(|found| found.about.len() > FILE_LIMIT as u64));
         if opened.reads && is_large && format.is_certain() && format != Format::Sqlite {
             self.oversized.insert(name.clone());
         }
         Some(Seen { name, is_certain: format.is_certain() || taint.is_some(), taint })
+    }
+
+    /// What was read from a file that is gone already, or is a FIFO.
+    fn gone(&mut self, opened: &Opened, named: Option<(PathBuf, Format)>) -> Option<Seen> {
+        let is_same = |(id, source): &(&Identity, &Source)| {
+            source.file.map_or(id.inode == opened.file.inode, |file| file == opened.file)
+        };
+        if let Some((_, source)) = self
+            .sources
+            .iter()
+            .find(is_same)
+            .filter(|(_, source)| source.author == Author::User || source.taint.is_some())
+        {
+            return Some(Seen {
+                name: source.name.display().to_string(),
+                is_certain: true,
+                taint: source.taint.clone(),
+            });
+        }
+        let (path, format) = named.filter(|(_, format)| format.is_certain())?;
+        let name = path.display().to_string();
+        self.missed.retain(|file, (.., content)| !content.is_empty() || file.device == FileId::PIPE);
+        self.missed.insert(opened.file, (path, format, Vec::new()));
+        Some(Seen {
+            taint: Some(Taint::unknown(format!("{name}, which could not be learned"))),
+            name,
+            is_certain: true,
+        })
     }
 
     /// Takes what the agent has read from a file. It is learned from that if it could not be from the disk.
@@ -264,7 +287,10 @@ impl Learner {
                 return None;
             }
             self.follow(found, path, format);
-            self.sources.insert(id, Source { name, path: path.to_owned(), format, author, stamp: None, taint: None });
+            self.sources.insert(
+                id,
+                Source { name, path: path.to_owned(), format, author, stamp: None, file: None, taint: None },
+            );
         }
         let source = self.sources.get_mut(&id)?;
         path.clone_into(&mut source.path);
