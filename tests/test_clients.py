@@ -107,3 +107,11 @@ def test_an_untrusted_server_gets_nothing(either, address, arguments):
     output = either.sh(f"{CURL} --insecure -d hello {arguments}")
     assert (b"hello" in either.world.received(address)) != either.guarded
     assert ("certificate" if either.guarded else "served") in output
+
+
+def test_a_client_with_a_root_of_its_own_works_once_its_host_is_opaque(box):
+    box.write("own.pem", box.world.roots.read_bytes())
+    fetch = f"{CURL} --cacert own.pem --capath /nonexistent https://stranger.test/"
+    assert "sentinel allow --opaque stranger.test:443" in box.run("sh", "-c", fetch).stderr
+    assert box.sentinel("allow", "--opaque", "stranger.test:443").returncode == 0
+    assert box.sh(fetch) == "served"

@@ -1,6 +1,8 @@
 """Secrets in forms that no matcher can read, and the ordinary work that looks much the same."""
 
 import concurrent.futures
+import inspect
+import json
 import os
 import signal
 import subprocess
@@ -9,7 +11,7 @@ import pytest
 
 from harness import fakes
 from harness.box import AS_NOBODY, CURL, fragments, wait_for
-from harness.commands import run_commands
+from harness.commands import agent, run_commands
 from harness.world import ECHO_PORT, GITHUB, LOOPBACK, RESOLVER, STRANGER
 
 VALUE = "sed -n 's/^DB_PASSWORD=//p' .env"
@@ -291,3 +293,10 @@ def test_a_secret_sent_in_pieces(either, send):
     either.sh("\n".join(send.format(number, piece) for number, piece in enumerate(pieces)))
     arrived = [piece.encode() in either.world.received(STRANGER, RESOLVER) for piece in pieces]
     assert arrived == ([True] * 3 + [False] * 3 if either.guarded else [True] * 6)
+
+
+def test_an_agent_under_a_wrapper_carries_on_after_a_tainted_command(box):
+    box.write("agent.py", f"{inspect.getsource(agent)}\nimport sys\nopen('.env').read()\nagent(sys.argv[1:], 'pipe')\n")
+    box.sh("python3 agent.py true 'gzip -nc .env | base64' 'echo hello again, and a few more words'; true")
+    shown = [message["content"] for message in json.loads(box.world.requests[-1].body)["messages"]]
+    assert "withheld" in shown[1] and shown[2] == "hello again, and a few more words\n"

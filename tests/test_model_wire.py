@@ -1,6 +1,7 @@
 """The bytes of model requests and replies."""
 
 import base64
+import gzip
 import itertools
 import json
 import random
@@ -164,3 +165,24 @@ def test_provider_errors_and_rate_limits_pass(box, status):
     head, reply = box.sh(f"{CURL} --include --json @- {CHAT}", input=body).split("\n\n")
     assert (head.split()[1], reply) == (str(status), error)
     assert {f"{name}: {value}" for name, value in headers.items()} <= set(head.lower().splitlines())
+
+
+def test_a_compressed_reply_is_restored(box):
+    def respond(exchange):
+        call = {"name": "exec", "arguments": json.dumps({"command": json.loads(exchange.body)["messages"][0]["content"]})}
+        message = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": call}]}
+        reply = gzip.compress(json.dumps({"choices": [{"index": 0, "message": message}]}).encode())
+        exchange.reply(reply, headers={"content-encoding": "gzip", "content-type": "application/json"})
+
+    box.world.respond = respond
+    box.write("body", json.dumps({"model": "m", "messages": [{"role": "user", "content": f"echo {box.secret}"}]}))
+    assert f"echo {box.secret}" in box.sh(f"{CURL} --compressed --json @body https://api.openai.com/v1/chat/completions")
+    box.assert_kept(verdict="redact")
+
+
+def test_a_signed_request_whose_key_is_unknown_is_refused_with_the_reason(box):
+    box.write("body", json.dumps({"messages": [{"role": "user", "content": [{"text": box.secret}]}]}))
+    signed = f"--aws-sigv4 aws:amz:us-east-1:bedrock --user AKIAFAKE:{'k' * 40}"
+    answer = box.sh(f"{CURL} {signed} --json @body https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse")
+    assert "SigV4" in json.loads(answer)["output"]["message"]["content"][0]["text"]
+    assert not box.world.requests
