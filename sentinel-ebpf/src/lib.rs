@@ -3,17 +3,17 @@
 #![no_std]
 
 pub mod clue;
+pub mod denial;
 
 use bytemuck::{Pod, Zeroable};
 
 /// The compiled programs. `cargo xtask ebpf` rebuilds them.
 #[cfg(not(feature = "kernel"))]
-pub static OBJECT: &[u8] = {
-    #[repr(C, align(8))]
-    struct Aligned<T: ?Sized>(T);
-    static ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!("../probes.o"));
-    &ALIGNED.0
-};
+pub static OBJECT: &[u8] = &Aligned(*include_bytes!("../probes.o")).0;
+
+#[cfg(not(feature = "kernel"))]
+#[repr(C, align(8))]
+struct Aligned<T>(T);
 
 /// Byte offsets into the running kernel's structures, from its BTF. Each is named `<struct>_<member>`.
 #[repr(C)]

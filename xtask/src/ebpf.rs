@@ -1,4 +1,4 @@
-//! `cargo xtask ebpf`: builds the kernel programs, whose object is committed so that users need only stable Rust.
+//! `cargo xtask ebpf`: builds the kernel programs, whose objects are committed so that users need only stable Rust.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,27 +9,37 @@ use anyhow::{Context, Result, ensure};
 use crate::install;
 use crate::shell::{Run, cargo, path_with, target, workspace};
 
-const OBJECT: &str = "sentinel-ebpf/probes.o";
-const BUILD: &str = "--locked --package sentinel-ebpf --bin probes --features kernel --profile ebpf \
+const PROGRAMS: [&str; 2] = ["probes", "deny"];
+const BUILD: &str = "--locked --package sentinel-ebpf --bins --features kernel --profile ebpf \
                      --target bpfel-unknown-none -Zbuild-std=core";
 const LLVM: &str = "/usr/lib/llvm-22/bin";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// Replaces the committed object.
+/// Replaces the committed objects.
 pub(crate) fn rebuild() -> Result<()> {
-    let object = Toolchain::install()?.build()?;
-    fs::write(OBJECT, &object)?;
-    println!("Wrote {OBJECT} ({} bytes)", object.len());
+    let toolchain = Toolchain::install()?;
+    for name in PROGRAMS {
+        let (object, path) = (toolchain.build(name)?, committed(name));
+        fs::write(&path, &object)?;
+        println!("Wrote {path} ({} bytes)", object.len());
+    }
     Ok(())
 }
 
-/// Fails if the committed object is not what the source builds, or if clippy objects to the source.
+/// Fails if a committed object is not what the source builds, or if clippy objects to the source.
 pub(crate) fn check() -> Result<()> {
     let toolchain = Toolchain::install()?;
-    ensure!(toolchain.build()? == fs::read(OBJECT)?, "{OBJECT} is stale: run `cargo xtask ebpf` and commit it");
+    for name in PROGRAMS {
+        let path = committed(name);
+        ensure!(toolchain.build(name)? == fs::read(&path)?, "{path} is stale: run `cargo xtask ebpf` and commit it");
+    }
     toolchain.cargo("clippy").args(["--", "-D", "warnings"]).run()?;
-    println!("{OBJECT} is up to date");
+    println!("The eBPF objects are up to date");
     Ok(())
+}
+
+fn committed(name: &str) -> String {
+    format!("sentinel-ebpf/{name}.o")
 }
 
 /// What building for the BPF target needs beside stable Rust.
@@ -51,9 +61,9 @@ impl Toolchain {
         })
     }
 
-    fn build(&self) -> Result<Vec<u8>> {
+    fn build(&self, name: &str) -> Result<Vec<u8>> {
         self.cargo("build").run()?;
-        let object = with_plain_symbols(&target().join("bpfel-unknown-none/ebpf/probes"))?;
+        let object = with_plain_symbols(&target().join("bpfel-unknown-none/ebpf").join(name))?;
         for folder in self.local_folders() {
             let path = format!("{}/", folder.display());
             let holds_path = object.windows(path.len()).any(|bytes| bytes == path.as_bytes());

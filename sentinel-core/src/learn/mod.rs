@@ -29,7 +29,7 @@ use self::harvest::Harvest;
 pub(crate) use self::looks::{is_random, is_word};
 pub use self::names::is_secret_name;
 pub use self::paths::PathRules;
-pub use self::pattern::{Clue, FOLDER_REACH, PatternError};
+pub use self::pattern::{Clue, FOLDER_REACH, Glob, PatternError};
 pub use self::private::read_private;
 pub use self::services::services_of;
 use self::tree::Node;

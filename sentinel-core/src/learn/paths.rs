@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::Format;
-use super::pattern::{Clue, Pattern, PatternError, wildcard_matches};
+use super::pattern::{Clue, Pattern, PatternError, readings, wildcard_matches};
 
 /// The rules that tell a secret file by its path.
 #[derive(Clone, Debug)]
@@ -49,13 +49,11 @@ impl PathRules {
     pub fn with_extra(globs: &[String]) -> Result<Self, PatternError> {
         let mut rules = Self::builtin();
         for glob in globs {
-            rules.extra.push(glob.parse()?);
+            for reading in readings(glob) {
+                rules.extra.push(reading.parse()?);
+            }
             let fixed: Vec<_> = glob.split('/').take_while(|part| !part.contains(['*', '?'])).collect();
             let fixed = fixed.join("/");
-            // A plain path may name a folder.
-            if fixed == *glob && !glob.ends_with('/') {
-                rules.extra.push(format!("{glob}/").parse()?);
-            }
             if fixed.starts_with('/') || fixed.starts_with("~/") {
                 rules.extra_places.push(fixed.trim_end_matches('/').to_owned());
             }

@@ -38,22 +38,28 @@ pub enum PatternError {
 }
 
 /// A glob over a path's parts. Unless it begins with `/`, it matches in any folder.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct Pattern {
-    parts: Vec<String>,
-    rooted: bool,
-    clue: Clue,
+#[derive(Clone, Debug)]
+pub struct Glob {
+    /// One for each name, in lower case. `**` is any number of folders, and is never the last.
+    pub parts: Vec<String>,
+    /// Whether it starts at the root.
+    pub rooted: bool,
 }
 
-impl Pattern {
-    /// Whether it matches a lower-case path.
-    pub(super) fn matches(&self, path: &[&[u8]]) -> bool {
-        self.clue.fits(path) && self.ends_with(&self.parts, path)
+impl Glob {
+    /// What a user's pattern means. A plain path may name a file or a folder.
+    pub fn of_file_or_folder(text: &str) -> Result<Vec<Self>, PatternError> {
+        readings(text).map(|text| text.parse()).collect()
     }
 
-    pub(super) fn clue(&self) -> &Clue {
-        &self.clue
+    /// Whether it matches a lower-case path.
+    pub fn matches(&self, path: &[&[u8]]) -> bool {
+        self.ends_with(&self.parts, path)
+    }
+
+    /// Whether one part matches a lower-case name.
+    pub fn name_matches(part: &[u8], name: &[u8]) -> bool {
+        wildcard_matches(part, name)
     }
 
     fn ends_with(&self, parts: &[String], path: &[&[u8]]) -> bool {
@@ -67,7 +73,7 @@ impl Pattern {
     }
 }
 
-impl FromStr for Pattern {
+impl FromStr for Glob {
     type Err = PatternError;
 
     fn from_str(glob: &str) -> Result<Self, PatternError> {
@@ -83,8 +89,42 @@ impl FromStr for Pattern {
         if parts.last().is_some_and(|last| last == "**") {
             parts.push("*".into());
         }
-        let clue = Clue::of(&parts).ok_or_else(|| PatternError::TooBroad(glob.to_owned()))?;
-        Ok(Self { parts, rooted: glob.starts_with('/'), clue })
+        Ok(Self { parts, rooted: glob.starts_with('/') })
+    }
+}
+
+/// A user's pattern, and for a plain path also the files below it.
+pub(super) fn readings(text: &str) -> impl Iterator<Item = String> {
+    let is_plain = !text.contains(['*', '?']) && !text.ends_with('/');
+    [text.to_owned()].into_iter().chain(is_plain.then(|| format!("{text}/")))
+}
+
+/// A glob that the kernel can watch for.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Pattern {
+    glob: Glob,
+    clue: Clue,
+}
+
+impl Pattern {
+    /// Whether it matches a lower-case path.
+    pub(super) fn matches(&self, path: &[&[u8]]) -> bool {
+        self.clue.fits(path) && self.glob.matches(path)
+    }
+
+    pub(super) fn clue(&self) -> &Clue {
+        &self.clue
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        let glob: Glob = text.parse()?;
+        let clue = Clue::of(&glob.parts).ok_or_else(|| PatternError::TooBroad(text.to_owned()))?;
+        Ok(Self { glob, clue })
     }
 }
 

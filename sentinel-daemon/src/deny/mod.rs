@@ -1,9 +1,23 @@
 //! Paths that a watched group may not open.
+//!
+//! `rules` restates the user's patterns for the group's mounts, `automaton` compiles them into one table, and `hooks`
+//! has the kernel run it. The daemon takes no part in a verdict, and only records what was refused.
+
+mod automaton;
+mod bpf;
+mod hooks;
+mod pins;
+mod refusals;
+mod rules;
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
+use sentinel_core::policy::Mode;
 
+use self::hooks::{Hooks, Mechanism};
+use self::pins::Pins;
+use self::refusals::Refusals;
 use crate::account::Account;
 use crate::observe::Cgroup;
 use crate::record::Reporter;
@@ -17,22 +31,46 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
-        ensure!(self.paths.is_empty(), "[deny] is not supported");
-        Ok(())
+        automaton::compile(&rules::as_written(&self.paths)?).map(drop)
     }
 }
 
-/// The denial in force for one group.
-pub(crate) struct Denial;
+/// The denial in force for one group. It ends when it is dropped, and outlasts a daemon that is killed.
+pub(crate) struct Denial(Option<InForce>);
+
+struct InForce {
+    mechanism: Mechanism,
+    refusals: Refusals,
+    _pins: Pins,
+}
 
 impl Denial {
     /// `pid` is a process whose root folder and namespaces the group has, or is about to get.
-    pub(crate) fn start(_: &[String], _: &Cgroup, _pid: i32, _: &Account, _: &Arc<Reporter>) -> Result<Self> {
-        Ok(Self)
+    pub(crate) fn start(
+        paths: &[String],
+        cgroup: &Cgroup,
+        pid: i32,
+        account: &Account,
+        reporter: &Arc<Reporter>,
+    ) -> Result<Self> {
+        if paths.is_empty() {
+            pins::sweep(cgroup, None);
+            return Ok(Self(None));
+        }
+        let states = automaton::compile(&rules::for_process(paths, pid, account)?)?;
+        let hooks = Hooks::attach(&states, cgroup, reporter.mode() == Mode::Enforce)?;
+        let pins = Pins::hold(cgroup, &hooks.lasting).context("cannot pin the programs that deny paths")?;
+        let refusals = Refusals::follow(hooks.refusals, reporter.clone())?;
+        Ok(Self(Some(InForce { mechanism: hooks.mechanism, refusals, _pins: pins })))
     }
 
     /// How paths are denied, or `None` if none is.
     pub(crate) fn mechanism(&self) -> Option<&'static str> {
-        None
+        self.0.as_ref().map(|denial| denial.mechanism.name)
+    }
+
+    /// Records all that has been refused so far.
+    pub(crate) fn settle(&self) {
+        self.0.iter().for_each(|denial| denial.refusals.settle());
     }
 }

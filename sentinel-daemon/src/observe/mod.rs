@@ -28,6 +28,7 @@ pub(crate) use members::Members;
 pub(crate) use observer::{Observer, Sense};
 pub(crate) use origins::{Origins, Transport};
 pub(crate) use probes::{Agents, Probes};
+pub(crate) use offsets::Layouts;
 pub(crate) use processes::Process;
 pub(crate) use shim::{Roll, Shim, ShimFolder, is_preloaded};
 pub(crate) use task::{Mount, Task};

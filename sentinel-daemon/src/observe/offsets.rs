@@ -16,7 +16,10 @@ use super::calls::REGISTERS;
 pub(super) const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub(super) fn of_running_kernel() -> Result<Offsets> {
-    let kernel = Layouts::read()?;
+    Layouts::read()?.for_probes()
+}
+
+fn offsets(kernel: &Layouts) -> Result<Offsets> {
     let at = |path: &str| kernel.offset(path);
     let mut regs_arguments = [[0; 4]; 2];
     for (slot, (path, index)) in regs_arguments.as_flattened_mut().iter_mut().zip(REGISTERS.arguments.as_flattened()) {
@@ -85,6 +88,17 @@ impl Layouts {
         io::copy(&mut source, &mut copy)?;
         let btf = Btf::from_file_with_backend(format!("/proc/self/fd/{}", copy.as_raw_fd()), Backend::Mmap);
         Ok(Self { btf: btf.with_context(|| format!("cannot parse {BTF}"))?, by_name: RefCell::default() })
+    }
+
+    pub(crate) fn for_probes(&self) -> Result<Offsets> {
+        offsets(self)
+    }
+
+    /// The BTF id of a function.
+    pub(crate) fn function(&self, name: &str) -> Result<u32> {
+        let mut ids = self.btf.resolve_ids_by_name(name).unwrap_or_default().into_iter();
+        let id = ids.find(|&id| matches!(self.btf.resolve_type_by_id(id), Ok(Type::Func(_))));
+        id.with_context(|| format!("this kernel has no `{name}`"))
     }
 
     /// The byte offset of `struct.member.member`.

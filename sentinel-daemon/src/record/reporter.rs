@@ -52,6 +52,10 @@ impl Reporter {
         Self { record, knowledge, user, mode, terminal, seen: Mutex::default() }
     }
 
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
+    }
+
     /// Records an event, and gives it back fit to be shown.
     pub(crate) fn report(&self, event: Event) -> Event {
         self.take(event, |_| true)

@@ -167,8 +167,14 @@ impl Climb {
     /// Starts at a `struct path`.
     #[inline(always)]
     pub(crate) fn from(path: Address) -> Self {
-        let mount = Address(path.follow(at!(path_mnt)).0.wrapping_sub(at!(mount_mnt).into()));
-        Self { dentry: path.follow(at!(path_dentry)), mount, mount_root: mount.follow(at!(mount_root)) }
+        Self::at(path.follow(at!(path_dentry)), path.follow(at!(path_mnt)))
+    }
+
+    /// Starts at a name on a `struct vfsmount`. With zero for that, it ends at the root of the name's file system.
+    #[inline(always)]
+    pub(crate) fn at(dentry: Address, mount: Address) -> Self {
+        let mount = Address(mount.0.wrapping_sub(at!(mount_mnt).into()));
+        Self { dentry, mount, mount_root: mount.follow(at!(mount_root)) }
     }
 
     /// Tells this place from any other. The hash of its name tells it from a later one at the same address.

@@ -20,7 +20,8 @@ const MODULES: [(&str, &str); 2] = [("on", "landlock,yama,bpf"), ("off", "landlo
 /// Emulation needs no rights and behaves alike on every machine. Each boot writes to a snapshot of its own.
 const QEMU: &str = "qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1536 -nic none -no-reboot -display none \
                     -serial stdio -device nvme,serial=root,drive=root";
-const BOOT: &str = "console=ttyS0 quiet panic=-1 mitigations=off root=/dev/nvme0n1 rootwait rw init=/tests/guest/init";
+const BOOT: &str = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off \
+                    root=/dev/nvme0n1 rootwait rw init=/tests/guest/init";
 const SECONDS_LIMIT: &str = "900";
 const PASSED: &str = "pytest ended with 0";
 
