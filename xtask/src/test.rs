@@ -5,8 +5,12 @@ use anyhow::Result;
 use crate::shell::{self, Run, as_root, cargo};
 use crate::{install, kernels};
 
-const PROGRAMS: [&str; 13] = [
+const PROGRAMS: &[&str] = &[
     "ca-certificates",
+    "bubblewrap",
+    "gdb",
+    "openssh-client",
+    "strace",
     "curl",
     "gcc",
     "git",
@@ -23,7 +27,7 @@ const PROGRAMS: [&str; 13] = [
 
 /// Runs every test, or with a `selection` of pytest arguments only those black-box tests.
 pub(crate) fn run(selection: &[&str]) -> Result<()> {
-    install::debian(&PROGRAMS)?;
+    install::debian(PROGRAMS)?;
     let (python, node) = (install::python()?, install::node()?);
     let sentinel = shell::sentinel()?;
     if selection.is_empty() {

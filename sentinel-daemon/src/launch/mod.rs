@@ -47,7 +47,7 @@ pub(crate) fn spawn(
 
     let (overlay, is_root) = (trust.overlay()?, geteuid().is_root());
     let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
-    let groups: Vec<Gid> = account.groups.iter().copied().map(Gid::from_raw).collect();
+    let groups = confinement.groups(account);
     let prepare = move || -> io::Result<()> {
         entrance.as_ref().map_or(Ok(()), |mut entrance| entrance.write_all(b"0"))?;
         overlay.mount();
