@@ -108,6 +108,16 @@ def test_a_service_can_be_allowed(box, listen, entry):
     assert box.python(reachable, paths) == paths[:1]
 
 
+def test_status_says_what_is_open(box):
+    box.configure('[confine]\nallow = ["docker"]\n')
+    box.shell()
+    [group] = box.status()["groups"]
+    assert {way["against"]: way["detail"] for way in group["protections"] if not way["live"]} == {
+        "Unix sockets that act for a caller": "[confine] allows docker"
+    }
+    assert "io_uring" in [way["against"] for way in group["protections"]]
+
+
 def test_an_unknown_service_is_an_error(box):
     box.configure('[confine]\nallow = ["dokcer"]\n')
     result = box.run("echo", "started")

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::control::{Subject, Watch};
+use crate::deny::Denial;
 use crate::gate::{Names, Ports, proxies_in};
 use crate::learn::Start;
 use crate::observe::{AgentTask, Census, Cgroup, Hooks, Members, Roll, ShimFolder, Task};
@@ -141,6 +142,7 @@ impl Note {
             Some(cgroup) => ensure!(cgroup.remove(), "cannot remove {}", cgroup.path().display()),
             None => {}
         }
+        Denial::lift(self.cgroup_path());
         if let Some(scratch) = &self.watch.scratch {
             _ = fs::remove_dir_all(scratch);
         }

@@ -93,6 +93,7 @@ impl GroupStatus {
             detail: Some(how.into()),
         });
         protections.extend(denial);
+        protections.extend(note.watch.confinement.iter().cloned());
         let cgroup = group.members.cgroup();
         match cgroup {
             Some(cgroup) if note.is_adopted() => {

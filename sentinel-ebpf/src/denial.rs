@@ -16,7 +16,7 @@ pub const END: u8 = 0;
 /// The [`State::class`] of a denied path.
 pub const DENIED: u16 = u16::MAX;
 
-/// One state of the automaton, which starts in the first.
+/// One state of the automaton, which starts in the first, or for a folder that is moved in the second.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct State {

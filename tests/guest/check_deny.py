@@ -123,6 +123,7 @@ def test_the_lsm_is_used_where_it_runs(agent):
         has_lsm = "bpf" in pathlib.Path("/sys/kernel/security/lsm").read_text()
         hooked = pathlib.Path("/sys/kernel/tracing/enabled_functions").read_text()
         assert ("bpf_lsm_path_link" in hooked, "security_path_link" in hooked) == (has_lsm, not has_lsm)
+        assert ("BPF LSM" if has_lsm else "BPF fmod_ret") in agent.sentinel("status").stdout
 
 
 def test_the_denial_outlasts_the_daemon(agent, folder):
@@ -142,6 +143,29 @@ def test_warn_mode_only_reports_and_nothing_is_left_behind(box):
     assert box.sh("cat a.secret") == "text"
     assert box.events(source=str(denied), verdict="block", enforced=False)
     wait_for(lambda: not list(PINS.glob("sentinel-*")), "the pins to go")
+
+
+def test_an_adopted_container(box):
+    """It has its own root, mounts, network and pids, and sees the denied file under another path than the host."""
+    box.configure('[deny]\npaths = ["/run/app/token"]\n')
+    denied, root = box.write("volume/token", box.secret), box.write("root/readme", "").parent
+    cgroup = pathlib.Path("/sys/fs/cgroup/container")
+    cgroup.mkdir()
+    script = f"""mount --rbind / {root}; cd {root}; mount -t tmpfs t run; mkdir run/app run/old
+        mount --bind {denied.parent} run/app; pivot_root . run/old; umount -l /run/old; mount -t proc proc /proc
+        ip link set lo up; echo 0 > {cgroup}/cgroup.procs; exec "$@" """
+    tell = box.conversation(box.start("sh", "-ec", script, "sh", *AS_NOBODY, "sh", launcher=["unshare", "-mnpf"]))
+    assert tell("cat /run/app/token") == box.secret
+    watch = box.start(box.world.sentinel, "watch", cgroup, "--state-dir", box.state, *box.options, launcher=[])
+    assert any("watching" in line for line in watch.stderr)
+    assert tell("cat /run/app/token 2>&1").endswith("Permission denied\n")
+    assert denied.read_text() == box.secret
+    watch.send_signal(signal.SIGINT)
+    watch.communicate(timeout=60)
+    wait_for(lambda: tell("cat /run/app/token 2>&1") == box.secret, "the denial to be lifted")
+    assert box.events(source="/run/app/token", verdict="block", process="cat")
+    tell.process.communicate(timeout=30)
+    cgroup.rmdir()
 
 
 def test_a_kernel_that_runs_neither_mechanism_is_refused(box):

@@ -70,6 +70,7 @@ impl Run {
             config: config_text,
             roots: trust.roots(),
             scratch: Some(trust.folder().to_owned()),
+            confinement: confinement.protections(),
         };
         let (mut client, authority) = Client::guard(&state, watch, news::show)?;
         trust.write(&authority)?;

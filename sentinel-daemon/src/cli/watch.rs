@@ -50,6 +50,7 @@ impl Watch {
             account,
             config: config_text,
             scratch: None,
+            confinement: Vec::new(),
         };
         // Any other end of this command, a lost terminal for one, leaves the cgroup guarded.
         let interrupts: SigSet = [Signal::SIGINT, Signal::SIGTERM].into_iter().collect();

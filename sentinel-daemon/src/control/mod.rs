@@ -15,7 +15,7 @@ pub(crate) use server::serve;
 
 use crate::account::Account;
 use crate::record::{Event, Tally};
-use crate::status::Status;
+use crate::status::{Protection, Status};
 
 pub(crate) const WATCHED: &str = "a watched process may not give this command: the user must, from outside the guard";
 const SOCKET: &str = "control.sock";
@@ -44,6 +44,9 @@ pub(crate) struct Watch {
     pub(crate) roots: String,
     /// A folder to remove when the group's last process has gone.
     pub(crate) scratch: Option<PathBuf>,
+    /// What a launched command's confinement closes.
+    #[serde(default)]
+    pub(crate) confinement: Vec<Protection>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -32,16 +32,22 @@ type Positions = BTreeSet<usize>;
 
 pub(super) fn compile(rules: &BTreeSet<Rule>) -> Result<Vec<State>> {
     let (mut tokens, mut start) = (vec![Token::Denied], Positions::new());
-    let leading: BTreeSet<Rule> = rules.iter().flat_map(folders_on_the_way).collect();
-    let goals = rules.iter().map(|rule| (rule, Token::Denied));
-    for (rule, goal) in goals.chain(leading.difference(rules).map(|rule| (rule, Token::Leads))) {
+    let mut add = |rule: &Rule, goal, start: &mut Positions| {
         let first = tokens.len();
         tokens.extend(spell(rule).into_iter().chain([goal]));
-        enter(&tokens, first, &mut start);
+        enter(&tokens, first, start);
+    };
+    rules.iter().for_each(|rule| add(rule, Token::Denied, &mut start));
+    let mut folder_start = start.clone();
+    for rule in rules.iter().flat_map(folders_on_the_way).collect::<BTreeSet<_>>().difference(rules) {
+        // Remembering a match while the rest of the path is read would copy the table for each such folder.
+        let is_plain_name = rule.root.is_none() && !rule.parts.concat().iter().any(|byte| b"*?".contains(byte));
+        add(rule, if is_plain_name { Token::Denied } else { Token::Leads }, &mut folder_start);
     }
 
-    let (mut sets, mut states) = (vec![start.clone()], Vec::new());
-    let (mut numbers, mut classes) = (HashMap::from([(start, 0)]), HashMap::from([(Vec::new(), 0)]));
+    let (mut sets, mut states) = (vec![start, folder_start], Vec::new());
+    let mut numbers: HashMap<Positions, u16> = sets.iter().cloned().zip(0..).collect();
+    let mut classes = HashMap::from([(Vec::new(), 0)]);
     while let Some(set) = sets.get(states.len()).cloned() {
         ensure!(sets.len() < STATE_LIMIT, "[deny] has too many patterns with wildcards: merge or spell out some");
         let mut number_after = |byte| {
@@ -136,10 +142,10 @@ mod tests {
         compile(&as_written(patterns)?)
     }
 
-    fn class(states: &[State], path: &str) -> u16 {
+    fn class(states: &[State], start: usize, path: &str) -> u16 {
         let names = path.rsplit('/').filter(|name| !name.is_empty()).flat_map(|name| name.bytes().chain([b'/']));
         let bytes = names.chain([END]).chain(MOUNTED.to_le_bytes());
-        bytes.fold(&states[0], |state, byte| &states[usize::from(state.next[usize::from(byte)])]).class
+        bytes.fold(&states[start], |state, byte| &states[usize::from(state.next[usize::from(byte)])]).class
     }
 
     #[test]
@@ -160,7 +166,7 @@ mod tests {
                 let lower = path.to_ascii_lowercase();
                 let names: Vec<&[u8]> = lower.split('/').skip(1).map(str::as_bytes).collect();
                 let is_denied = globs.iter().any(|glob| glob.matches(&names));
-                assert_eq!(class(&states, &path) == DENIED, is_denied, "{patterns:?} on {path}");
+                assert_eq!(class(&states, 0, &path) == DENIED, is_denied, "{patterns:?} on {path}");
                 counts[usize::from(is_denied)] += 1;
             }
         }
@@ -170,15 +176,15 @@ mod tests {
     #[test]
     fn folders_share_a_class_if_they_lead_to_the_same_rules() {
         let states = table(&["/srv/*/keys".into(), ".aws/credentials".into()]).expect("valid");
-        assert_eq!(class(&states, "/srv/shop"), class(&states, "/srv/blog"));
-        assert_ne!(class(&states, "/srv/shop"), class(&states, "/tmp/shop"));
-        assert_ne!(class(&states, "/home/me/.aws"), 0);
-        assert_eq!(class(&states, "/srv/shop/src"), 0);
+        assert_eq!(class(&states, 1, "/srv/shop"), class(&states, 1, "/srv/blog"));
+        assert_ne!(class(&states, 1, "/srv/shop"), class(&states, 1, "/tmp/shop"));
+        assert_ne!(class(&states, 1, "/home/me/.aws"), 0);
+        assert_eq!(class(&states, 1, "/srv/shop/src"), 0);
     }
 
     #[test]
     fn many_patterns_make_a_small_table() {
         let patterns = (0..60).map(|n| [format!("folder{n}/"), format!("*.kind{n}"), format!("/srv/app{n}/token")]);
-        assert!(table(&patterns.flatten().collect::<Vec<_>>()).expect("valid").len() < 3000);
+        assert!(table(&patterns.flatten().collect::<Vec<_>>()).expect("valid").len() < 5000);
     }
 }

@@ -10,13 +10,13 @@ mod pins;
 mod refusals;
 mod rules;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sentinel_core::policy::Mode;
 
 use self::hooks::{Hooks, Mechanism};
-use self::pins::Pins;
 use self::refusals::Refusals;
 use crate::account::Account;
 use crate::observe::Cgroup;
@@ -35,13 +35,12 @@ impl Settings {
     }
 }
 
-/// The denial in force for one group. It ends when it is dropped, and outlasts a daemon that is killed.
+/// The denial in force for one group. It outlasts the daemon, until it is lifted.
 pub(crate) struct Denial(Option<InForce>);
 
 struct InForce {
     mechanism: Mechanism,
     refusals: Refusals,
-    _pins: Pins,
 }
 
 impl Denial {
@@ -54,14 +53,18 @@ impl Denial {
         reporter: &Arc<Reporter>,
     ) -> Result<Self> {
         if paths.is_empty() {
-            pins::sweep(cgroup, None);
             return Ok(Self(None));
         }
         let states = automaton::compile(&rules::for_process(paths, pid, account)?)?;
         let hooks = Hooks::attach(&states, cgroup, reporter.mode() == Mode::Enforce)?;
-        let pins = Pins::hold(cgroup, &hooks.lasting).context("cannot pin the programs that deny paths")?;
+        pins::hold(cgroup.path(), &hooks.lasting).context("cannot pin the programs that deny paths")?;
         let refusals = Refusals::follow(hooks.refusals, reporter.clone())?;
-        Ok(Self(Some(InForce { mechanism: hooks.mechanism, refusals, _pins: pins })))
+        Ok(Self(Some(InForce { mechanism: hooks.mechanism, refusals })))
+    }
+
+    /// Ends the denial of this cgroup, whichever daemon began it.
+    pub(crate) fn lift(cgroup: &Path) {
+        pins::sweep(cgroup, None);
     }
 
     /// How paths are denied, or `None` if none is.

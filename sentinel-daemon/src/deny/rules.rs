@@ -11,6 +11,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use sentinel_core::learn::Glob;
 
 use crate::account::Account;
+use crate::observe;
 
 pub(super) const ANY_FOLDERS: &[u8] = b"**";
 /// In place of a device: the root of the tree of mounts.
@@ -54,8 +55,7 @@ pub(super) fn for_process(patterns: &[String], pid: i32, account: &Account) -> R
             rules.insert(rule);
         }
     }
-    let mounts = fs::read(format!("/proc/{pid}/mountinfo"))?;
-    let mounts: Vec<Mount> = mounts.split(|&byte| byte == b'\n').filter_map(Mount::parse).collect();
+    let mounts = Mount::all_in(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/mountinfo"))?));
     let stored: Vec<Rule> = rules.iter().flat_map(|rule| mounts.iter().flat_map(|mount| mount.stores(rule))).collect();
     rules.extend(stored);
     Ok(rules)
@@ -89,11 +89,13 @@ struct Mount {
 }
 
 impl Mount {
-    fn parse(line: &[u8]) -> Option<Self> {
-        let mut fields = line.split(|&byte| byte == b' ').skip(2);
-        let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
-        let device = major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?;
-        Some(Self { device, root: names(&unescaped(fields.next()?)), point: names(&unescaped(fields.next()?)) })
+    fn all_in(mountinfo: &str) -> Vec<Self> {
+        let read = |mount: observe::Mount| Self {
+            device: mount.device,
+            root: names(&unescaped(mount.source.as_bytes())),
+            point: names(&unescaped(mount.point.as_os_str().as_bytes())),
+        };
+        observe::Mount::all_in(mountinfo).into_iter().map(read).collect()
     }
 
     /// What `rule` denies on this mount, in the file system's own names.
@@ -138,8 +140,8 @@ mod tests {
     use super::*;
 
     fn stored(pattern: &str, root_and_point: &str) -> Vec<String> {
-        let mount = Mount::parse(format!("30 1 8:2 {root_and_point} rw - ext4 /dev/sda2 rw").as_bytes());
-        let (mount, rules) = (mount.expect("a mount"), as_written(&[pattern.into()]).expect("a pattern"));
+        let mount = Mount::all_in(&format!("30 1 8:2 {root_and_point} rw - ext4 /dev/sda2 rw")).remove(0);
+        let rules = as_written(&[pattern.into()]).expect("a pattern");
         let rules: BTreeSet<Rule> = rules.iter().flat_map(|rule| mount.stores(rule)).collect();
         assert!(rules.iter().all(|rule| rule.root == Some(8 << 20 | 2)));
         rules.iter().map(|rule| String::from_utf8_lossy(&rule.parts.join(&b'/')).into()).collect()

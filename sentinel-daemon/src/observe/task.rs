@@ -71,6 +71,8 @@ impl Task {
 
 pub(crate) struct Mount {
     pub(crate) id: u64,
+    /// In the kernel's own numbering.
+    pub(crate) device: u32,
     /// What is mounted, as its own file system names it.
     pub(crate) source: String,
     pub(crate) point: PathBuf,
@@ -85,9 +87,11 @@ impl Mount {
         let mount = |line: &str| {
             let (own, system) = line.split_once(" - ")?;
             let own: Vec<&str> = own.split(' ').collect();
-            let [id, _, _, source, point, options, propagation @ ..] = &own[..] else { return None };
+            let [id, _, device, source, point, options, propagation @ ..] = &own[..] else { return None };
+            let (major, minor) = device.split_once(':')?;
             Some(Self {
                 id: id.parse().ok()?,
+                device: major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?,
                 source: (*source).to_owned(),
                 point: point.into(),
                 is_writable: options.starts_with("rw"),

@@ -123,7 +123,8 @@ impl Walk {
     fn begin(&mut self, view: u32) {
         let place = if view < 2 { self.question.places[0] } else { self.question.places[1] };
         let (dentry, mount) = if view & 1 == 0 { (place.dentry, place.mount) } else { (place.stored, Address(0)) };
-        (self.climb, self.view, self.state, self.refusal.length) = (Climb::at(dentry, mount), view, 0, 0);
+        (self.climb, self.view, self.refusal.length) = (Climb::at(dentry, mount), view, 0);
+        self.state = (self.question.last_view > 1).into();
     }
 
     /// Whether it is allowed, or `None` if there is more to read.

@@ -17,6 +17,7 @@ use self::calls::Filter;
 use self::services::Closed;
 use self::view::View;
 use crate::account::Account;
+use crate::status::Protection;
 
 /// The `[confine]` table.
 #[derive(Default, serde::Deserialize)]
@@ -33,14 +34,7 @@ pub(crate) struct Confinement {
     view: Option<View>,
     /// A Landlock ruleset, if the kernel has scopes.
     scope: Option<OwnedFd>,
-}
-
-/// One way round the guard, and whether it is closed.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Barrier {
-    pub(crate) name: String,
-    /// Why it is open, or `None` if it is closed.
-    pub(crate) gap: Option<String>,
+    is_root: bool,
 }
 
 impl Confinement {
@@ -50,7 +44,7 @@ impl Confinement {
         let closed = Closed::except(&settings.allow, account)?;
         let view = view::can_mount().then(|| View::without(&closed.places, account)).transpose();
         let view = view.context("cannot list the sockets to hide from the command")?;
-        Ok(Self { filter: Filter::new(), closed, view, scope: scope() })
+        Ok(Self { filter: Filter::new(), closed, view, scope: scope(), is_root: account.uid == 0 })
     }
 
     /// The account's groups, less those that would open a closed service whenever it starts.
@@ -59,17 +53,24 @@ impl Confinement {
     }
 
     /// What is closed to the command and what is not.
-    pub(crate) fn barriers(&self) -> Vec<Barrier> {
-        let barrier = |name: &str, gap: Option<&str>| Barrier { name: name.into(), gap: gap.map(String::from) };
-        let always = ["io_uring", "gaining privileges", "raw and other sockets", "typing into the terminal"];
-        let unscoped = self.scope.is_none().then_some("needs Landlock and Linux 6.12");
-        let scoped = ["abstract sockets", "the user's other processes"];
-        let unmounted = self.view.is_none().then_some("needs the right to mount");
-        let services = services::names().map(|name| {
-            barrier(name, if self.closed.allowed.contains(&name) { Some("allowed in [confine]") } else { unmounted })
-        });
-        let always = always.into_iter().map(|name| barrier(name, None));
-        always.chain(scoped.map(|name| barrier(name, unscoped))).chain(services).collect()
+    pub(crate) fn protections(&self) -> Vec<Protection> {
+        let against = |what: &str, gap: Option<&str>| Protection::against(what, gap.map(String::from));
+        let own =
+            [Protection::IO_URING, Protection::PRIVILEGES, Protection::PACKET_SOCKETS, "typing into the terminal"];
+        let unscoped = self.scope.is_none().then_some("it takes Landlock and Linux 6.12");
+        let deputies = match &self.closed.allowed[..] {
+            _ if self.view.is_none() => Some("hiding them takes the right to mount".into()),
+            [] if self.scope.is_none() => Some("they can be reached through the user's other processes".into()),
+            [] => None,
+            allowed => Some(format!("[confine] allows {}", allowed.join(", "))),
+        };
+        let mut protections = own.map(|what| against(what, None)).to_vec();
+        protections.extend([
+            against(Protection::LEAVING, self.is_root.then_some("the command runs as root")),
+            against("abstract sockets, and the user's other processes", unscoped),
+            Protection::against(Protection::DEPUTIES, deputies),
+        ]);
+        protections
     }
 
     /// Confines the calling process and all its descendants. It allocates nothing.
@@ -128,12 +129,11 @@ mod tests {
             let account = Account::named("nobody").expect("an account");
             // SAFETY: the call changes this thread alone, and fails if it has no privileges to give up.
             unsafe { libc::syscall(libc::SYS_setresuid, account.uid, account.uid, account.uid) };
-            let confinement = Confinement::prepare(&Settings { allow: vec!["docker".into()] }, &account);
+            let confinement = Confinement::prepare(&Settings::default(), &account);
             let confinement = confinement.expect("no root is needed");
-            let gap = |name| confinement.barriers().into_iter().find(|one| one.name == name).expect("listed").gap;
-            assert_eq!(gap("io_uring"), None);
-            assert_eq!(gap("docker").as_deref(), Some("allowed in [confine]"));
-            assert_eq!(gap("system-bus").as_deref(), Some("needs the right to mount"));
+            let listed = serde_json::to_string(&confinement.protections()).expect("JSON");
+            assert!(listed.contains(r#""io_uring","live":true"#), "{listed}");
+            assert!(listed.contains(r#"caller","live":false,"detail":"hiding them takes"#), "{listed}");
             let mut command = Command::new("/bin/cat");
             // SAFETY: `apply` only makes system calls.
             unsafe { command.arg("/proc/self/status").pre_exec(move || confinement.apply()) }.output()

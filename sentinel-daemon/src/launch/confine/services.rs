@@ -31,7 +31,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     toml::from_str(include_str!("../../../../rules/sockets.toml")).expect("rules/sockets.toml is valid")
 });
 
-pub(super) fn names() -> impl Iterator<Item = &'static str> {
+fn names() -> impl Iterator<Item = &'static str> {
     TABLE.service.iter().map(|service| service.name.as_str())
 }
 
