@@ -12,9 +12,12 @@ use crate::kernel::{Address, Climb, Step, at, setting};
 pub(crate) const ALLOW: i32 = 0;
 /// `EACCES`.
 pub(crate) const REFUSE: i32 = -13;
-/// The kernel allows 32 tail calls, so a file may lie some 190 folders deep.
-const STEPS_A_CALL: usize = 12;
+/// The kernel allows 32 tail calls, so a file may lie some 250 folders deep.
+const STEPS_A_CALL: usize = 16;
+/// The verifier follows every turn of a loop, so a long name takes several steps.
+const BYTES_A_STEP: usize = 32;
 const NAME_LIMIT: usize = 256;
+const NO_NAME: usize = usize::MAX;
 
 #[unsafe(no_mangle)]
 // SAFETY: every field is an integer. The loader fills them in.
@@ -84,6 +87,8 @@ struct Walk {
     climb: Climb,
     view: u32,
     state: u32,
+    /// Where the rest of the current name lies in the refusal's path, or [`NO_NAME`].
+    unread: usize,
     /// What the first two views came to.
     classes: [u16; 2],
     refusal: Refusal,
@@ -124,53 +129,78 @@ impl Walk {
         let place = if view < 2 { self.question.places[0] } else { self.question.places[1] };
         let (dentry, mount) = if view & 1 == 0 { (place.dentry, place.mount) } else { (place.stored, Address(0)) };
         (self.climb, self.view, self.refusal.length) = (Climb::at(dentry, mount), view, 0);
-        self.state = (self.question.last_view > 1).into();
+        (self.state, self.unread) = ((self.question.last_view > 1).into(), NO_NAME);
     }
 
     /// Whether it is allowed, or `None` if there is more to read.
     #[inline(always)]
     fn proceed(&mut self) -> Option<bool> {
         for _ in 0..STEPS_A_CALL {
-            match self.climb.step() {
-                Step::Name(name) => self.read(name),
-                Step::Mount => {}
-                Step::Root if !self.passes() => return Some(false),
-                Step::Root if self.view == self.question.last_view => return Some(true),
-                Step::Root => self.begin(self.view + 1),
+            if afresh(&self.unread) == NO_NAME {
+                match self.climb.step() {
+                    Step::Name(name) => self.copy(name),
+                    Step::Mount => {}
+                    Step::Root if self.passes() != Some(true) => return Some(false),
+                    Step::Root if self.view == self.question.last_view => return Some(true),
+                    Step::Root => self.begin(self.view + 1),
+                }
+            }
+            if self.read().is_none() {
+                return Some(false);
             }
         }
         None
     }
 
     #[inline(always)]
-    fn read(&mut self, name: Address) {
-        // SAFETY: a field of `self`. Reading it afresh gives the verifier one range.
-        let start = (unsafe { core::ptr::read_volatile(&raw const self.refusal.length) } as usize).min(PATH_ROOM);
+    fn copy(&mut self, name: Address) {
+        let start = (afresh(&self.refusal.length) as usize).min(PATH_ROOM);
         let text = &mut self.refusal.path[start..start + NAME_LIMIT];
         // SAFETY: `text` has that much room, and the helper checks the source.
         let length =
             unsafe { generated::bpf_probe_read_kernel_str(text.as_mut_ptr().cast(), NAME_LIMIT as u32, name.0 as _) };
-        let state = text.iter().take_while(|&&byte| byte != 0).fold(self.state, |state, &byte| next(state, byte));
-        self.state = next(state, b'/');
+        self.unread = start;
         if start < PATH_ROOM {
             self.refusal.length = (start as u64).wrapping_add(length as u64);
         }
     }
 
+    /// Feeds the automaton the next piece of the current name, if there is one.
+    #[inline(always)]
+    fn read(&mut self) -> Option<()> {
+        let start = afresh(&self.unread);
+        if start > self.refusal.path.len() - BYTES_A_STEP {
+            return Some(());
+        }
+        let mut state = afresh(&self.state);
+        self.unread = start + BYTES_A_STEP;
+        for offset in 0..BYTES_A_STEP {
+            let byte = self.refusal.path[start + offset];
+            if byte == 0 {
+                (self.state, self.unread) = (next(state, b'/')?, NO_NAME);
+                return Some(());
+            }
+            state = next(state, byte)?;
+        }
+        self.state = state;
+        Some(())
+    }
+
     /// Ends the view, and tells whether it gave no reason to refuse.
     #[inline(always)]
-    fn passes(&mut self) -> bool {
+    fn passes(&mut self) -> Option<bool> {
         // A link or rename stays within one file system.
         let inode = self.question.places[0].stored.follow(setting!(SETTINGS.dentry_inode));
         let device: u32 = if self.view & 1 == 0 { 0 } else { inode.follow(at!(inode_sb)).read(at!(sb_dev)) };
-        let state = device.to_le_bytes().into_iter().fold(next(self.state, END), next);
-        let class = STATES.get(state).map_or(DENIED, |state| state.class);
+        let [first, second, third, fourth] = device.to_le_bytes();
+        let state = next(next(next(next(next(self.state, END)?, first)?, second)?, third)?, fourth)?;
+        let class = STATES.get(state)?.class;
         let before = if self.view & 1 == 0 { &mut self.classes[0] } else { &mut self.classes[1] };
         if self.view < 2 {
             *before = class;
-            return class != DENIED;
+            return Some(class != DENIED);
         }
-        *before == class || *before == 0 && self.question.swaps == 0
+        Some(*before == class || *before == 0 && self.question.swaps == 0)
     }
 
     #[inline(always)]
@@ -188,8 +218,14 @@ impl Walk {
     }
 }
 
-/// A state that does not exist leads to no other, and counts as denied.
 #[inline(always)]
-fn next(state: u32, byte: u8) -> u32 {
-    STATES.get(state).map_or(u32::MAX, |state| state.next[usize::from(byte)].into())
+fn next(state: u32, byte: u8) -> Option<u32> {
+    STATES.get(state).map(|state| state.next[usize::from(byte)].into())
+}
+
+/// Reads from memory and not from a register, which gives the verifier one range instead of one for each path.
+#[inline(always)]
+fn afresh<T: Copy>(field: &T) -> T {
+    // SAFETY: a reference is valid to read.
+    unsafe { core::ptr::read_volatile(field) }
 }
