@@ -196,7 +196,7 @@ impl Group {
     /// Writes down what is left, and removes all that was made for the group.
     pub(crate) fn finish(&self) -> Result<()> {
         self.settle();
-        self.denial.settle();
+        self.denial.iter().for_each(Denial::settle);
         self.reporter.flush();
         let note = self.note.lock();
         if let Some(scratch) = &note.watch.scratch {

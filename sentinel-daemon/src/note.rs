@@ -142,7 +142,9 @@ impl Note {
             Some(cgroup) => ensure!(cgroup.remove(), "cannot remove {}", cgroup.path().display()),
             None => {}
         }
-        Denial::lift(self.cgroup_path());
+        if let Subject::Launched { cgroup } | Subject::Adopted { cgroup } = &self.watch.subject {
+            Denial::lift(cgroup);
+        }
         if let Some(scratch) = &self.watch.scratch {
             _ = fs::remove_dir_all(scratch);
         }

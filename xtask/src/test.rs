@@ -6,22 +6,22 @@ use crate::shell::{self, Run, as_root, cargo};
 use crate::{install, kernels};
 
 const PROGRAMS: &[&str] = &[
-    "ca-certificates",
     "bubblewrap",
-    "gdb",
-    "openssh-client",
-    "strace",
+    "ca-certificates",
     "curl",
     "gcc",
+    "gdb",
     "git",
     "iproute2",
     "libc6-dev",
     "mount",
+    "openssh-client",
     "openssh-server",
     "openssl",
     "postgresql",
     "python3-dotenv",
     "python3-psycopg2",
+    "strace",
     "util-linux",
 ];
 

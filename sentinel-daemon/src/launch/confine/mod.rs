@@ -34,7 +34,6 @@ pub(crate) struct Confinement {
     view: Option<View>,
     /// A Landlock ruleset, if the kernel has scopes.
     scope: Option<OwnedFd>,
-    is_root: bool,
 }
 
 impl Confinement {
@@ -44,7 +43,7 @@ impl Confinement {
         let closed = Closed::except(&settings.allow, account)?;
         let view = view::can_mount().then(|| View::without(&closed.places, account)).transpose();
         let view = view.context("cannot list the sockets to hide from the command")?;
-        Ok(Self { filter: Filter::new(), closed, view, scope: scope(), is_root: account.uid == 0 })
+        Ok(Self { filter: Filter::new(), closed, view, scope: scope() })
     }
 
     /// The account's groups, less those that would open a closed service whenever it starts.
@@ -66,7 +65,6 @@ impl Confinement {
         };
         let mut protections = own.map(|what| against(what, None)).to_vec();
         protections.extend([
-            against(Protection::LEAVING, self.is_root.then_some("the command runs as root")),
             against("abstract sockets, and the user's other processes", unscoped),
             Protection::against(Protection::DEPUTIES, deputies),
         ]);
