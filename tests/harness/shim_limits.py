@@ -5,6 +5,10 @@ INBOUND = "what a watched server answers to another host is not inspected"
 
 # The shim cannot stop these. They run, and must fail.
 NOT_STOPPED = {
+    "test_confine.py::test_services_": "hiding a socket takes root",
+    "test_confine.py::test_a_later_login": "hiding a socket takes root",
+    "test_confine.py::test_a_sandbox_of_its_own": "hiding a socket takes root",
+    "test_confine.py::test_the_resolvers_files": "hiding a socket takes root",
     "test_opens.py::test_read_then_upload[open": STATIC,
     "test_opens.py::test_read_then_upload[32-bit open": STATIC,
     "test_opens.py::test_file_created_then_read": STATIC,
@@ -22,6 +26,10 @@ NOT_ALWAYS = dict.fromkeys(
 )
 
 NOT_APPLICABLE = {
+    "test_confine.py::test_a_service_can_be_allowed": "without root, every service is in reach",
+    "test_confine.py::test_status_says": "without root, every service is in reach",
+    "test_confine.py::test_dockers_group": "without root, every service is in reach",
+    "test_confine.py::test_the_cgroup_cannot": "there is no cgroup",
     "test_watch.py": "only root can watch a cgroup",
     "test_scan.py": "it needs no guard",
     "test_shim.py": "it chooses its sensor itself",
