@@ -9,7 +9,6 @@ import pytest
 
 from harness.box import AS_NOBODY, wait_for
 from harness.fakes import opaque
-from test_run import daemons, has_ended
 
 PINS = pathlib.Path("/sys/fs/bpf")
 SWAP = "import ctypes, sys; ctypes.CDLL(None).renameat2(-100, b'other', -100, b'a.secret', 2)"
@@ -129,9 +128,8 @@ def test_the_lsm_is_used_where_it_runs(agent):
 def test_the_denial_outlasts_the_daemon(agent, folder):
     """This spoils the shared agent."""
     agent.write(folder / "a.secret", agent.secret)
-    for daemon in daemons(agent) if agent.guarded else []:
-        os.kill(daemon, signal.SIGKILL)
-        wait_for(lambda daemon=daemon: has_ended(daemon), "the daemon to die")
+    if agent.guarded:
+        agent.kill_daemon()
     assert_denied(agent, "cat a.secret")
     assert agent.tell("cat readme") == "plain"
     agent.tell.process.communicate(timeout=30)

@@ -1,15 +1,11 @@
 """The probes load and work on this kernel: files, sockets, and failing closed."""
 
-import os
-import signal
-
 import pytest
 
-from harness.box import AS_NOBODY, wait_for
+from harness.box import AS_NOBODY
 from harness.fakes import opaque
 from harness.world import ECHO_PORT, RESOLVER, STRANGER, STRANGER6
 from test_opens import READS
-from test_run import daemons, has_ended
 
 # Busybox starts many times faster than curl.
 SEND = f"nc -w 20 {STRANGER} {ECHO_PORT}"
@@ -79,9 +75,7 @@ def test_udp_is_refused(agent, address):
 def test_without_the_daemon_there_is_no_network(agent):
     """This comes last, since it spoils the shared agent."""
     if agent.guarded:
-        [daemon] = daemons(agent)
-        os.kill(daemon, signal.SIGKILL)
-        wait_for(lambda: has_ended(daemon), "the daemon to die")
+        agent.kill_daemon()
     agent.tell(f"""echo first | {SEND}; echo second | nc -w 20 {STRANGER6} {ECHO_PORT}
         {datagram(STRANGER, "third")}; getent ahostsv4 fourth.test""")
     for word in b"first", b"second", b"third", b"fourth":

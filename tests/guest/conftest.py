@@ -34,3 +34,16 @@ def shared(request, isolated_world):
 @pytest.fixture
 def agent(shared, world):
     return shared
+
+
+@pytest.fixture
+def box(world):
+    """The shim does not depend on the kernel, so it is left out here."""
+    with Box.made(world, guarded=True) as box:
+        yield box
+
+
+@pytest.fixture(params=["control", "guarded"])
+def either(request, world):
+    with Box.made(world, guarded=request.param == "guarded") as box:
+        yield box
