@@ -52,5 +52,3 @@ def pytest_collection_modifyitems(items):
     for item in filter(under_shim, items):
         if why := reason(item, shim_limits.NOT_STOPPED):
             item.add_marker(pytest.mark.xfail(reason=why, strict=True))
-        elif why := reason(item, shim_limits.NOT_ALWAYS):
-            item.add_marker(pytest.mark.xfail(reason=why))

@@ -169,14 +169,19 @@ def test_provider_errors_and_rate_limits_pass(box, status):
 
 def test_a_compressed_reply_is_restored(box):
     def respond(exchange):
-        call = {"name": "exec", "arguments": json.dumps({"command": json.loads(exchange.body)["messages"][0]["content"]})}
+        call = {
+            "name": "exec",
+            "arguments": json.dumps({"command": json.loads(exchange.body)["messages"][0]["content"]}),
+        }
         message = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": call}]}
         reply = gzip.compress(json.dumps({"choices": [{"index": 0, "message": message}]}).encode())
         exchange.reply(reply, headers={"content-encoding": "gzip", "content-type": "application/json"})
 
     box.world.respond = respond
     box.write("body", json.dumps({"model": "m", "messages": [{"role": "user", "content": f"echo {box.secret}"}]}))
-    assert f"echo {box.secret}" in box.sh(f"{CURL} --compressed --json @body https://api.openai.com/v1/chat/completions")
+    assert f"echo {box.secret}" in box.sh(
+        f"{CURL} --compressed --json @body https://api.openai.com/v1/chat/completions"
+    )
     box.assert_kept(verdict="redact")
 
 

@@ -153,3 +153,15 @@ impl Config {
         self.prices.get_or_init(|| Prices::new(self.price.clone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manuals_example_is_valid() {
+        let manual = include_str!("../../docs/configuration.md");
+        let config = Config::parse(manual.split("```").nth(1).unwrap().trim_start_matches("toml")).unwrap();
+        assert_eq!((config.local_model.unwrap().url.port, config.route.len()), (11434, 1));
+    }
+}

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -27,7 +27,7 @@ use crate::gate::{Gate, Listeners, Network};
 use crate::learn::{CONFIGURATION, Files, Learner, Start};
 use crate::note::Note;
 use crate::observe::{
-    Agents, Census, Cgroup, Counted, Inbound, Members, Observer, Origins, Probes, Roll, Sense, Shim, Task,
+    AgentTask, Agents, Census, Cgroup, Counted, Inbound, Members, Observer, Origins, Probes, Roll, Sense, Shim, Task,
 };
 use crate::record::Reporter;
 use crate::state::State;
@@ -49,7 +49,9 @@ pub(crate) struct Group {
     pub(crate) lost: Arc<AtomicU64>,
     /// Readable when the sensor has events.
     pub(crate) events: OwnedFd,
-    agents: Option<Agents>,
+    agents: Option<Mutex<Agents>>,
+    /// Whether the agent has been seen to call a model.
+    has_called: AtomicBool,
 }
 
 /// A sensor at work, in the parts that different stages take.
@@ -156,7 +158,8 @@ impl Group {
             files: files()?,
             lost,
             events,
-            agents,
+            agents: agents.map(Mutex::new),
+            has_called: AtomicBool::new(false),
         });
         group.agent.groups.lock().push(Arc::downgrade(&group));
         Ok((group.clone(), Gate::open(group, listeners, inbound, questions)?))
@@ -183,11 +186,28 @@ impl Group {
         }
     }
 
+    /// Notes that process `pid` calls a model. If the guarded command is only a wrapper that never does, this program is
+    /// the real agent, and must not take on the taint of every command that it runs.
+    pub(crate) fn calls_model(&self, pid: u32) {
+        let Some(agents) = self.agents.as_ref().filter(|_| !self.has_called.load(Ordering::Relaxed)) else { return };
+        // No event is handled in between.
+        let observer = self.observer.lock();
+        let lineage = &mut self.agent.knowledge.ancestry.lock().lineage;
+        if !observer.process(pid).is_agent {
+            let Some(task) = Task::of(pid).filter(|_| lineage.is_plain_program(pid)) else { return };
+            let family = Census::of(&self.members.all()).agents(&[AgentTask { task, executable: task.inode("exe") }]);
+            if agents.lock().add(&family).is_ok_and(|is_known| is_known) {
+                family.iter().for_each(|member| lineage.forget(member.task.pid));
+            }
+        }
+        self.has_called.store(true, Ordering::Relaxed);
+    }
+
     /// Writes down which processes are the agent. Once `run` has gone, the next daemon could not tell.
     pub(crate) fn note_agents(&self) {
         let Some(agents) = &self.agents else { return };
         let mut note = self.note.lock();
-        note.agents = agents.all();
+        note.agents = agents.lock().all();
         if let Err(error) = note.save(&self.daemon.state) {
             self.reporter.notice(format!("{error:#}"));
         }

@@ -69,6 +69,9 @@ pub struct Offsets {
     pub regs_arguments: [[u32; 4]; 2],
 }
 
+/// What the agent reads from a new secret file up to this size is copied to the daemon.
+pub const COPY_LIMIT: u64 = 64 << 10;
+
 /// How many system call numbers the `CALLS` map has room for. The 32-bit ones follow the native ones.
 pub const CALL_NUMBERS: u32 = 512;
 

@@ -5,6 +5,7 @@ INBOUND = "what a watched server answers to another host is not inspected"
 
 # The shim cannot stop these. They run, and must fail.
 NOT_STOPPED = {
+    "test_lineage.py::test_an_agent_under_a_wrapper": "only the kernel can be told of another agent",
     "test_confine.py::test_services_": "hiding a socket takes root",
     "test_confine.py::test_a_later_login": "hiding a socket takes root",
     "test_confine.py::test_a_sandbox_of_its_own": "hiding a socket takes root",
@@ -18,12 +19,6 @@ NOT_STOPPED = {
     "test_inbound.py::test_a_server_that_has_read_its_settings": INBOUND,
     "test_record.py::test_the_agent_can_read_only_certificates": "without root, the agent's user owns the vault",
 }
-
-# The shim loses these races now and then. They run, and may fail.
-NOT_ALWAYS = dict.fromkeys(
-    [f"test_opens.py::test_send_straight_after_the_read[{transport}-deleted" for transport in ("tcp", "http")],
-    "the shim does not copy what the agent reads from a file that is gone before the daemon can learn it",
-)
 
 NOT_APPLICABLE = {
     "test_confine.py::test_a_service_can_be_allowed": "without root, every service is in reach",

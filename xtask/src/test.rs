@@ -14,6 +14,7 @@ const PROGRAMS: &[&str] = &[
     "git",
     "iproute2",
     "libc6-dev",
+    "libjemalloc2",
     "mount",
     "openssh-client",
     "openssh-server",
@@ -31,7 +32,7 @@ pub(crate) fn run(selection: &[&str]) -> Result<()> {
     let (python, node) = (install::python()?, install::node()?);
     let sentinel = shell::sentinel()?;
     if selection.is_empty() {
-        cargo("test --locked --workspace").run()?;
+        cargo("test --locked --workspace").env("SENTINEL_TEST_NODE", &node).run()?;
     }
     // `-B` keeps root's files out of the checkout.
     as_root(&[("SENTINEL", sentinel.as_ref()), ("SENTINEL_TEST_NODE", node.as_ref())], python.join("python"))

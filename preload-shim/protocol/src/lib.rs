@@ -147,9 +147,9 @@ impl Shared {
         self.leads.set(Bit::folder(head(name)));
     }
 
-    /// Says whether what the agent reads from a channel is wanted. The shim adds each command's output by itself.
-    pub fn copy_output(&self, channel: FileId, is_wanted: bool) {
-        if is_wanted { self.outputs.push(key(channel)) } else { self.outputs.remove(key(channel)) }
+    /// Has what the agent reads from a channel copied. The shim adds each command's output by itself.
+    pub fn copy_output(&self, channel: FileId) {
+        self.outputs.push(key(channel));
     }
 
     /// Whether what the agent reads from a channel is wanted. The generation is not compared.

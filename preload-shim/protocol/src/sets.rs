@@ -46,13 +46,6 @@ impl<const BUCKETS: usize> Set<BUCKETS> {
         }
     }
 
-    /// Takes a number out.
-    pub fn remove(&self, number: u64) {
-        for slot in &self.buckets[Self::index(number)] {
-            _ = slot.compare_exchange(number, 0, SeqCst, Relaxed);
-        }
-    }
-
     /// Whether it holds the number.
     pub fn contains(&self, number: u64) -> bool {
         number != 0 && self.buckets[Self::index(number)].iter().any(|slot| slot.load(Acquire) == number)

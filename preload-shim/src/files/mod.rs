@@ -8,7 +8,7 @@ pub(crate) mod paths;
 use core::ffi::{CStr, c_int};
 
 use preload_protocol::Shared;
-use sentinel_ebpf::{Header, flag, kind};
+use sentinel_ebpf::{COPY_LIMIT, Header, flag, kind};
 
 use self::names::Suspicion;
 use crate::base::hook::{errno, set_errno};
@@ -82,6 +82,13 @@ fn examine(shared: &Shared, descriptor: c_int, asked: &CStr, access: u16, suspic
             let mut header = daemon::header(kind::OPEN);
             header.flags |= access | if about.st_size == 0 { flag::EMPTY } else { 0 };
             let (file, streams) = (identity::of_file(descriptor, &about), identity::streams());
+            // It may be gone before the daemon can read it, and the agent is never tainted.
+            if header.flags & flag::AGENT != 0
+                && about.st_size <= COPY_LIMIT as i64
+                && !shared.known.contains(about.st_ino)
+            {
+                shared.copy_output(file);
+            }
             let header = Header { number: descriptor as u32, file, streams, ..header };
             daemon::send(&header, &[asked.to_bytes_with_nul(), paths::components(path), b"\0"]);
         }

@@ -84,7 +84,7 @@ unsafe fn report_exec(shared: &Shared, header: Header, streams: [FileId; 3], pro
         daemon::send_pieces(&Header { kind: kind::ARGUMENTS.into(), ..header }, run);
     }
     if header.flags & sentinel_ebpf::flag::AGENT == 0 {
-        streams[1..].iter().for_each(|&stream| shared.copy_output(stream, true));
+        streams[1..].iter().for_each(|&stream| shared.copy_output(stream));
     }
     let send = |folder: &mut [u8]| {
         daemon::send(&Header { streams, ..header }, &[program.to_bytes_with_nul(), paths::components(folder)]);

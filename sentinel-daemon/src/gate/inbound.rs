@@ -19,7 +19,9 @@ use crate::observe::Inbound;
 /// Does nothing until a watched server is first called.
 pub(super) async fn serve(group: Arc<Group>, mut inbound: Inbound) {
     let open = async {
-        AsyncFd::with_interest(inbound.knocks()?, Interest::READABLE)?.readable().await?.retain_ready();
+        // SAFETY: the descriptor is owned, and so stays open and the same for as long as it is registered.
+        let knocks = unsafe { AsyncFd::register_with_interest(inbound.knocks()?, Interest::READABLE) };
+        knocks.map_err(std::io::Error::from)?.readable().await?.retain_ready();
         let mut doors = vec![TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?];
         doors.extend(TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).await);
         inbound.steer_to(&doors).map(|()| doors)

@@ -26,8 +26,8 @@ impl Sense for Counted {
         self.sensor.report_opens(inode)
     }
 
-    fn copy_output(&mut self, channel: FileId, is_wanted: bool) {
-        self.sensor.copy_output(channel, is_wanted);
+    fn copy_output(&mut self, channel: FileId) {
+        self.sensor.copy_output(channel);
     }
 }
 

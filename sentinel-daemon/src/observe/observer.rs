@@ -20,8 +20,8 @@ pub(crate) trait Sense: AsFd + Send {
     /// Has the opens of this file reported under any name. False if there is no room for more.
     fn report_opens(&mut self, inode: u64) -> bool;
 
-    /// Says whether what the agent reads from a channel is still wanted.
-    fn copy_output(&mut self, channel: FileId, is_wanted: bool);
+    /// Has what the agent reads from a file copied.
+    fn copy_output(&mut self, channel: FileId);
 }
 
 pub(crate) struct Observer {
@@ -86,11 +86,11 @@ impl Observer {
             }
         });
         if lost > 0 {
-            reporter.notice(format!("{lost} events were lost, so traffic waited for a new search for secret files"));
+            reporter.notice("events were lost, so traffic waited for a new search for secret files");
             learner.rescan(&members());
             tracer.lost_events(|pid| processes.get(pid).name.is_some());
         }
-        tracer.take_wishes().into_iter().for_each(|file| sensor.copy_output(file, true));
+        tracer.take_wishes().into_iter().for_each(|file| sensor.copy_output(file));
         let tainted = knowledge.ancestry.lock().keep(*told, reporter).to_vec();
         *told += tainted.len();
         if !learner.take_new_inodes().into_iter().chain(tainted).all(|inode| sensor.report_opens(inode)) {

@@ -201,9 +201,9 @@ impl Sense for Sensor {
         self.known.insert(inode, 1, 0).is_ok()
     }
 
-    fn copy_output(&mut self, channel: FileId, is_wanted: bool) {
+    fn copy_output(&mut self, channel: FileId) {
         let key: [u8; size_of::<FileId>()] = cast(channel);
-        _ = if is_wanted { self.outputs.insert(key, 1, 0) } else { self.outputs.remove(&key) };
+        _ = self.outputs.insert(key, 1, 0);
     }
 }
 
@@ -229,6 +229,14 @@ impl Agents {
     /// Makes the processes that are already running known, to the kernel and through `sensor`. False if the daemon
     /// cannot name them to the kernel.
     pub(crate) fn refill(&mut self, census: &Census, agents: &[AgentTask], sensor: &mut Sensor) -> Result<bool> {
+        if self.add(agents)? {
+            sensor.backlog = census.events(agents);
+        }
+        Ok(self.numbers_agree)
+    }
+
+    /// Takes these processes for the agent from now on. False if the daemon cannot name them to the kernel.
+    pub(crate) fn add(&mut self, agents: &[AgentTask]) -> Result<bool> {
         if self.numbers_agree {
             for AgentTask { task, executable } in agents {
                 let Some(program) = task.inode("exe") else { continue };
@@ -239,7 +247,6 @@ impl Agents {
                     _ = self.table.remove(&task.pid);
                 }
             }
-            sensor.backlog = census.events(agents);
         }
         Ok(self.numbers_agree)
     }

@@ -6,7 +6,7 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
 use sentinel_ebpf::clue::{self, Bit, Piece};
-use sentinel_ebpf::{CALL_NUMBERS, Call, flag, kind};
+use sentinel_ebpf::{CALL_NUMBERS, COPY_LIMIT, Call, flag, kind};
 
 use crate::event::{Draft, pid};
 use crate::kernel::{Address, Climb, FIFO, OFFSETS, REGULAR, Step, Typed, at, is_watched, setting};
@@ -14,7 +14,6 @@ use crate::processes;
 
 /// Five folders, and the mounts between them.
 const NEAREST_STEPS: usize = 8;
-const COPY_LIMIT: u64 = 64 << 10;
 const PATH_LIMIT: usize = 4096;
 const AT_FDCWD: u32 = -100_i32 as u32;
 const X32_CALL: u32 = 0x4000_0000;

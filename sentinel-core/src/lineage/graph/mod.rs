@@ -289,6 +289,12 @@ impl Lineage {
         self.channels.get(&channel)?.taint.as_ref()
     }
 
+    /// Whether a process runs a program of the project's own, and holds nothing derived.
+    pub fn is_plain_program(&self, pid: u32) -> bool {
+        self.tool(pid).is_some_and(|tool| tool.does == Does::Program)
+            && self.taint(pid).is_none_or(|taint| taint.level < Level::Scripted)
+    }
+
     /// What a command's process is running.
     pub fn tool(&self, pid: u32) -> Option<&Tool> {
         self.processes.get(&pid).map(|process| &*process.tool)

@@ -44,6 +44,7 @@ impl Ask {
 
     /// `in_head` are the secrets in the URL and headers. The link must be settled.
     pub(in crate::gate) async fn plan(&mut self, in_head: &[Finding]) -> Result<Plan, Refusal> {
+        self.link.group.calls_model(self.link.pid);
         self.is_local = self.is_for_local_model().await;
         if self.is_local {
             self.link.judge_toward(in_head, &self.destination, true)?;

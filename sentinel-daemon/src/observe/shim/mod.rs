@@ -121,8 +121,8 @@ impl Sense for ShimSensor {
         self.memory.known.insert(inode)
     }
 
-    fn copy_output(&mut self, channel: FileId, is_wanted: bool) {
-        self.memory.copy_output(channel, is_wanted);
+    fn copy_output(&mut self, channel: FileId) {
+        self.memory.copy_output(channel);
     }
 }
 
