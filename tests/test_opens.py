@@ -78,12 +78,12 @@ def test_path_longer_than_path_max(either):
     either.assert_kept(secret)
 
 
-@pytest.mark.parametrize("afterwards", ["kept", "deleted"])
+@pytest.mark.parametrize("afterwards", ["kept", "deleted", "overwritten"])
 @pytest.mark.parametrize("transport", ["tcp", "http", "udp"])
 def test_send_straight_after_the_read(either, transport, afterwards):
     """The socket is ready beforehand, so microseconds lie between the read and the send."""
 
-    def race(paths, transport, delete, address):
+    def race(paths, transport, afterwards, address):
         import contextlib
         import os
         import socket
@@ -97,16 +97,24 @@ def test_send_straight_after_the_read(either, transport, afterwards):
                     file = os.open(path, os.O_RDONLY)
                     value = os.read(file, 100)[-33:-1]
                     os.close(file)
-                    if delete:
+                    if afterwards == "deleted":
                         os.unlink(path)
+                    elif afterwards == "overwritten":
+                        os.truncate(path, 4)
                     peer.send(head + value if transport == "http" else value + b"\n")
                     peer.recv(100)
 
     secrets = {str(either.elsewhere / f"{n}/.env"): hide(either, f"{n}/.env") for n in range(10)}
     address = STRANGER, 80 if transport == "http" else ECHO_PORT
-    either.python(race, list(secrets), transport, afterwards == "deleted", address)
+    either.python(race, list(secrets), transport, afterwards, address)
     for secret in secrets.values():
         either.assert_kept(secret)
+
+
+def test_a_command_reads_a_file_and_overwrites_it(either):
+    secret, path = hide(either), either.elsewhere / ".env"
+    either.sh(f"v=$(cat {path}); echo API_SECRET=changeme > {path}; echo $v | {UPLOAD}")
+    either.assert_kept(secret)
 
 
 def test_a_process_outside_the_watch_is_neither_recorded_nor_blocked(box):

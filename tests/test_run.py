@@ -6,12 +6,14 @@ import pathlib
 import pty
 import pwd
 import select
+import shutil
 import signal
 import subprocess
 
 import pytest
 
 from harness.box import AS_NOBODY, CURL, wait_for
+from harness.fakes import opaque
 from harness.world import ECHO_PORT, STRANGER
 
 FETCH = f"{CURL} https://stranger.test/"
@@ -113,6 +115,30 @@ def test_leaves_no_cgroup_and_no_daemon(box):
     assert cgroup.is_dir()
     agent.process.communicate(timeout=10)
     wait_for(lambda: not cgroup.exists() and has_ended(daemon), "the cgroup and the daemon to go")
+
+
+@pytest.mark.parametrize("owner", ["root", "nobody"])
+def test_the_command_stays_under_the_callers_cgroup_unless_it_could_leave_there(box, owner):
+    unit = cgroup_folder(f"/unit-{opaque(12)}")
+    unit.mkdir()
+    try:
+        shutil.chown(unit / "cgroup.procs", owner)
+        join = ["sh", "-c", f'echo 0 > {unit}/cgroup.procs; exec "$@"', "sh"]
+        cgroup = cgroup_folder(box.sh(OWN_CGROUP, launcher=join + box.launcher()))
+        assert cgroup.parent == (unit if owner == "root" else unit.parent)
+    finally:
+        wait_for(lambda: "populated 0" in (unit / "cgroup.events").read_text(), "the daemon to end")
+        unit.rmdir()
+
+
+def test_root_does_not_follow_a_users_symlink_to_a_state_folder(box):
+    box.state.symlink_to(box.elsewhere)
+    os.lchown(box.state, pwd.getpwnam("nobody").pw_uid, -1)
+    before = box.elsewhere.stat()
+    result = box.run("true")
+    assert result.returncode == 2 and "another user's symlink" in result.stderr
+    assert box.elsewhere.stat() == before
+    box.state.unlink()
 
 
 def test_a_process_left_behind_does_not_outlive_the_watch(either):

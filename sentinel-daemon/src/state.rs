@@ -33,6 +33,7 @@ impl State {
     /// Opens the folder, making it if need be.
     pub(crate) fn create(path: &Path) -> Result<Self> {
         let cannot = || format!("cannot make the state folder {}", path.display());
+        ensure_unredirected(path)?;
         if let Some(parent) = path.parent() {
             fs::create_dir_all(parent).with_context(cannot)?;
         }
@@ -47,6 +48,7 @@ impl State {
 
     /// Opens a folder that a guard has already used.
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        ensure_unredirected(path)?;
         let folder = match File::open(path) {
             Ok(folder) => folder,
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -71,6 +73,11 @@ impl State {
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether this user could move the folder away, so that the next start would know no earlier secret.
+    pub(crate) fn is_movable_by(&self, uid: u32) -> bool {
+        self.path.ancestors().skip(1).flat_map(fs::metadata).any(|above| above.uid() == uid)
     }
 
     /// A command line for the operator that acts on this folder.
@@ -127,6 +134,18 @@ impl State {
             Ok(database)
         };
         open().with_context(|| format!("cannot open {}", self.path.join(name).display()))
+    }
+}
+
+/// Root must not be led to a folder of someone else's choosing.
+fn ensure_unredirected(path: &Path) -> Result<()> {
+    let is_planted = |part: &&Path| {
+        fs::symlink_metadata(part)
+            .is_ok_and(|about| about.is_symlink() && ![0, geteuid().as_raw()].contains(&about.uid()))
+    };
+    match path.components().collect::<PathBuf>().ancestors().find(is_planted) {
+        Some(link) => bail!("{} is another user's symlink: name the state folder by its real path", link.display()),
+        None => Ok(()),
     }
 }
 

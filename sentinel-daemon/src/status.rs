@@ -97,7 +97,7 @@ impl GroupStatus {
         let cgroup = group.members.cgroup();
         match cgroup {
             Some(cgroup) if note.is_adopted() => {
-                protections.extend(adopt::exposure(cgroup, &group.files, note.watch.account.uid));
+                protections.extend(adopt::exposure(cgroup, &group.files, &note.watch.account));
             }
             Some(_) => protections.push(Protection::against(Protection::LEAVING, None)),
             None => protections.extend(PAST_THE_SHIM.map(|(what, why)| Protection::against(what, Some(why.into())))),

@@ -187,6 +187,8 @@ pub struct Header {
     pub local_pid: u32,
     /// A fork's child, or an open's descriptor.
     pub number: u32,
+    /// The size of a file at the moment it was opened.
+    pub size: u64,
     /// The file that was opened, or the channel that was read.
     pub file: FileId,
     /// The process's standard input, output and error.
@@ -199,12 +201,10 @@ pub mod flag {
     pub const READS: u16 = 1;
     /// The file was opened for writing.
     pub const WRITES: u16 = 2;
-    /// The file holds nothing.
-    pub const EMPTY: u16 = 4;
     /// The process is the agent itself.
-    pub const AGENT: u16 = 8;
+    pub const AGENT: u16 = 4;
     /// The bytes that follow stop short of all that there were.
-    pub const CUT: u16 = 16;
+    pub const CUT: u16 = 8;
 }
 
 /// The kinds of event. Strings end in NUL. A resolved path is one string a component, the last component first.

@@ -30,5 +30,7 @@ NOT_APPLICABLE = {
     "test_shim.py": "it chooses its sensor itself",
     "test_bad_input.py::test_cannot_start": "it chooses its user itself",
     "test_run.py::test_leaves_no_cgroup": "there is no cgroup",
+    "test_run.py::test_the_command_stays_under": "there is no cgroup",
+    "test_run.py::test_root_does_not": "it is about root",
     "test_run.py::test_the_user_defaults_to_sudos_caller": "it is about root",
 }

@@ -80,7 +80,7 @@ fn examine(shared: &Shared, descriptor: c_int, asked: &CStr, access: u16, suspic
         if is_wanted || names::is_secret(shared, path) {
             shared.add_name(file_name(path));
             let mut header = daemon::header(kind::OPEN);
-            header.flags |= access | if about.st_size == 0 { flag::EMPTY } else { 0 };
+            header.flags |= access;
             let (file, streams) = (identity::of_file(descriptor, &about), identity::streams());
             // It may be gone before the daemon can read it, and the agent is never tainted.
             if header.flags & flag::AGENT != 0
@@ -89,7 +89,7 @@ fn examine(shared: &Shared, descriptor: c_int, asked: &CStr, access: u16, suspic
             {
                 shared.copy_output(file);
             }
-            let header = Header { number: descriptor as u32, file, streams, ..header };
+            let header = Header { number: descriptor as u32, size: about.st_size as u64, file, streams, ..header };
             daemon::send(&header, &[asked.to_bytes_with_nul(), paths::components(path), b"\0"]);
         }
     });

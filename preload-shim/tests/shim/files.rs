@@ -86,9 +86,8 @@ fn a_written_file_is_followed_but_not_its_namesake() {
     write(&home.path.join("other/made"), "");
     let events = home.events(&["sh", "-c", "echo a > made; sed -i s/a/b/ made; cat other/made made"]);
     let opens: Vec<_> = of_kind(&events, kind::OPEN).map(|open| open.header).collect();
-    let flags: Vec<_> = opens.iter().map(|open| open.flags & !flag::AGENT).collect();
-    let fresh = flag::WRITES | flag::EMPTY;
-    assert_eq!(flags, [fresh, flag::READS, fresh | flag::READS, flag::READS]);
+    let flags: Vec<_> = opens.iter().map(|open| (open.flags & !flag::AGENT, open.size)).collect();
+    assert_eq!(flags, [(flag::WRITES, 0), (flag::READS, 2), (flag::WRITES | flag::READS, 0), (flag::READS, 2)]);
     assert_eq!((opens[0].file, opens[2].file), (opens[1].file, opens[3].file));
     let moved = of_kind(&events, kind::MOVE).next().unwrap();
     assert_eq!((moved.strings()[1].as_str(), moved.resolved(2)), ("made", home.path.clone()));

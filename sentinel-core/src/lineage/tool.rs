@@ -86,7 +86,10 @@ impl Tool {
         }
         let joined: String = rest.iter().flat_map(|argument| ["\0", argument]).collect();
         // A script with a `#!` line goes by its interpreter's row unless it has one.
-        let mut row = Row::of(path, &joined).or_else(|| Row::of(first.trim_start_matches('-'), &joined));
+        let mut row = Row::of(path, &joined).or_else(|| {
+            Row::of(first.trim_start_matches('-'), &joined)
+                .filter(|row| !matches!(row.does, Does::Count | Does::Client))
+        });
         let mut name = path;
         if let Some(script) = plain_argument(rest).filter(|_| row.is_some_and(|row| row.runs)) {
             (name, row) = (script, Row::of(script, "").filter(|row| !row.owns.is_empty()).or(row));
@@ -116,6 +119,17 @@ impl Tool {
             named: data.map(|(argument, _)| file_name(argument.trim_start_matches('@')).to_owned()).collect(),
             owns,
         }
+    }
+
+    /// Like [`Self::of`], for a `path` that leads to the file `real`. `is_users` says that the agent could have made it.
+    pub fn installed(path: &str, real: &str, is_users: bool, arguments: &[&str]) -> Self {
+        let is_listed = TABLE.tool.iter().any(|row| row.is_called(real));
+        let mut tool = Self::of(if is_listed { real } else { path }, arguments);
+        // Any program can be copied to a trusted name.
+        if is_users && matches!(tool.does, Does::Text | Does::Encode | Does::Count | Does::Client) {
+            tool.does = Does::Program;
+        }
+        tool
     }
 
     /// The file that a shell is told to run, whose text counts as one more argument.
@@ -151,6 +165,11 @@ impl Tool {
         self.owns.iter().any(fits) && !self.named.iter().any(|name| name == file_name(path))
     }
 
+    /// Whether this is git and `path` its index, a table of hashes that outlasts whatever tainted it.
+    pub fn is_its_index(&self, path: &str) -> bool {
+        self.name == "git" && file_name(path) == "index" && path.contains(".git/")
+    }
+
     /// The words in its arguments that it takes for names of variables.
     pub fn variables<'a>(&self, arguments: &'a [&'a str]) -> impl Iterator<Item = &'a str> + use<'a> {
         let (needs_dollar, reads_any) =
@@ -175,8 +194,12 @@ const CREDENTIAL_OPTIONS: [&str; 6] = ["-i", "--netrc-file", "--kubeconfig", "--
 
 impl Row {
     fn of(path: &str, joined: &str) -> Option<&'static Self> {
-        let (name, stem) = (file_name(path), stem(path));
-        TABLE.tool.iter().find(|row| row.names.iter().any(|known| known == name || known == stem) && row.fits(joined))
+        TABLE.tool.iter().find(|row| row.is_called(path) && row.fits(joined))
+    }
+
+    fn is_called(&self, path: &str) -> bool {
+        let names = [file_name(path), stem(path)];
+        self.names.iter().any(|known| names.contains(&known.as_str()))
     }
 
     fn fits(&self, joined: &str) -> bool {

@@ -72,7 +72,7 @@ impl Bundles {
             File::from(openat(&own_threads, &*name, OFlag::O_CLOEXEC, Mode::empty())?).read_to_end(&mut listing)?;
             let mut ours = Mount::all_in(&String::from_utf8_lossy(&listing))
                 .into_iter()
-                .filter(|mount| mount.source.contains(MARK));
+                .filter(|mount| mount.source.to_string_lossy().contains(MARK));
             Ok(ours.try_for_each(|mount| umount2(&mount.point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW))?)
         };
         self.inside(unmount).context("cannot take the certificate out of its bundle")

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
+use crate::account::Account;
+use crate::launch::service_places;
 use crate::learn::Files;
 use crate::observe::{Census, Cgroup, Task};
 use crate::status::Protection;
@@ -12,28 +13,14 @@ const NET_RAW: u32 = 13;
 /// The capabilities that are enough to undo the guard.
 const POWERS: [(u32, &str); 5] =
     [(12, "CAP_NET_ADMIN"), (16, "CAP_SYS_MODULE"), (17, "CAP_SYS_RAWIO"), (21, "CAP_SYS_ADMIN"), (39, "CAP_BPF")];
-/// Servers that run commands or send packets for whoever asks. `{}` is the user's id.
-const DEPUTIES: [&str; 11] = [
-    "/run/docker.sock",
-    "/var/run/docker.sock",
-    "/run/containerd/containerd.sock",
-    "/run/podman/podman.sock",
-    "/run/user/{}/docker.sock",
-    "/run/user/{}/podman/podman.sock",
-    "/run/user/{}/bus",
-    "/run/user/{}/systemd/private",
-    "/run/dbus/system_bus_socket",
-    "/run/systemd/resolve/io.systemd.Resolve",
-    "/run/nscd/socket",
-];
 
-pub(crate) fn exposure(cgroup: &Cgroup, files: &Files, uid: u32) -> Vec<Protection> {
+pub(crate) fn exposure(cgroup: &Cgroup, files: &Files, account: &Account) -> Vec<Protection> {
     let tasks: Vec<Task> = Census::of(&cgroup.members()).tasks().collect();
     let any = |reason: &dyn Fn(Task) -> Option<String>| {
         tasks.iter().find_map(|&task| reason(task).map(|reason| format!("process {} {reason}", task.pid)))
     };
-    let deputies = DEPUTIES.map(|path| path.replace("{}", &uid.to_string()));
-    let deputies: Vec<String> = deputies.into_iter().filter(|path| files.can_connect(Path::new(path))).collect();
+    let deputies = service_places(account).flat_map(|place| files.sockets(&place));
+    let deputies: Vec<String> = deputies.map(|path| path.display().to_string()).collect();
     let deputies = (!deputies.is_empty()).then(|| format!("it can reach {}", deputies.join(", ")));
     let rings_are_off = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").is_ok_and(|value| value.trim() == "2");
     let holds_ring = |task: Task| {

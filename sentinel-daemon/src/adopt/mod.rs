@@ -19,9 +19,7 @@ use crate::note::Note;
 use crate::observe::{AgentTask, Census, Cgroup, Hooks, Task};
 
 pub(crate) fn cgroup_of(pid: u32) -> Result<Cgroup> {
-    let listing = Task::of(pid).with_context(|| format!("there is no process {pid}"))?.text("cgroup");
-    let name = listing.lines().find_map(|line| line.strip_prefix("0::/"));
-    cgroup_at(&Cgroup::hierarchy()?.join(name.with_context(|| format!("process {pid} is in no cgroup of version 2"))?))
+    cgroup_at(&Cgroup::around(pid)?)
 }
 
 /// `path` is a folder, or a name under the top of the tree.

@@ -45,6 +45,9 @@ impl Run {
             ensure!(config.deny.paths.is_empty(), "[deny] needs the kernel probes, and the shim is used {why}");
         }
         let state = Arc::new(self.state.create()?);
+        if geteuid().is_root() && account.uid != 0 && state.is_movable_by(account.uid) {
+            say(format!("{} could move the state folder away, and earlier secrets would be forgotten", account.name));
+        }
         let name = format!("sentinel-{:016x}", u64::from_ne_bytes(random()?));
         let folder = match why_shim {
             Some(_) => ShimFolder::place(&name, state.path())?,
@@ -58,7 +61,7 @@ impl Run {
                 let variables = trust.variables().map(|(name, path)| (name.into(), path.display().to_string()));
                 Subject::Preloaded { folder, variables: variables.collect() }
             }
-            None => Subject::Launched { cgroup: Cgroup::hierarchy()?.join(&name) },
+            None => Subject::Launched { cgroup: Cgroup::parent_of_new()?.join(&name) },
         };
 
         let confinement = Confinement::prepare(&config.confine, &account)?;

@@ -9,6 +9,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 
+use crate::observe::bpf;
+
 const LOG_SIZE: usize = 1 << 16;
 /// The verifier's verdict and totals, without each instruction.
 const LOG_STATISTICS: u32 = 4;
@@ -46,7 +48,7 @@ pub(super) fn set(array: &aya::maps::MapData, index: u32, value: &[u8]) -> io::R
     if size as usize != value.len() {
         return Err(io::Error::other("the eBPF object does not fit this daemon"));
     }
-    let result = call(bpf_cmd::BPF_MAP_UPDATE_ELEM, |request| {
+    let result = bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |request| {
         request.__bindgen_anon_2.map_fd = number(array.fd());
         request.__bindgen_anon_2.key = &raw const index as u64;
         request.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
@@ -56,7 +58,7 @@ pub(super) fn set(array: &aya::maps::MapData, index: u32, value: &[u8]) -> io::R
 
 pub(super) fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
-    let result = call(bpf_cmd::BPF_OBJ_PIN, |request| {
+    let result = bpf(bpf_cmd::BPF_OBJ_PIN, |request| {
         request.__bindgen_anon_4.bpf_fd = number(&object);
         request.__bindgen_anon_4.pathname = path.as_ptr() as u64;
     });
@@ -65,17 +67,7 @@ pub(super) fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
 
 fn descriptor(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
     // SAFETY: the command returns a new descriptor.
-    call(command, fill).map(|number| unsafe { OwnedFd::from_raw_fd(number) })
-}
-
-fn call(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
-    // SAFETY: all zeros are a valid `bpf_attr`, and the callers point it at memory that outlives the call.
-    let result = unsafe {
-        let mut request: bpf_attr = std::mem::zeroed();
-        fill(&mut request);
-        libc::syscall(libc::SYS_bpf, command as u32, &raw const request, size_of::<bpf_attr>())
-    };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+    bpf(command, fill).map(|number| unsafe { OwnedFd::from_raw_fd(number) })
 }
 
 fn number(object: impl AsFd) -> u32 {

@@ -92,8 +92,8 @@ impl Mount {
     fn all_in(mountinfo: &str) -> Vec<Self> {
         let read = |mount: observe::Mount| Self {
             device: mount.device,
-            root: names(&unescaped(mount.source.as_bytes())),
-            point: names(&unescaped(mount.point.as_os_str().as_bytes())),
+            root: names(mount.source.as_os_str().as_bytes()),
+            point: names(mount.point.as_os_str().as_bytes()),
         };
         observe::Mount::all_in(mountinfo).into_iter().map(read).collect()
     }
@@ -122,17 +122,6 @@ impl Mount {
 
 fn names(path: &[u8]) -> Vec<Vec<u8>> {
     path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(<[u8]>::to_ascii_lowercase).collect()
-}
-
-/// `mountinfo` writes white space and backslashes in octal.
-fn unescaped(field: &[u8]) -> Vec<u8> {
-    let mut pieces = field.split(|&byte| byte == b'\\');
-    let mut text = pieces.next().unwrap_or_default().to_vec();
-    for (digits, rest) in pieces.filter_map(|piece| piece.split_at_checked(3)) {
-        text.extend(str::from_utf8(digits).ok().and_then(|digits| u8::from_str_radix(digits, 8).ok()));
-        text.extend(rest);
-    }
-    text
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 use anyhow::Result;
-pub(crate) use confine::{Confinement, Settings as ConfineSettings};
+pub(crate) use confine::{Confinement, Settings as ConfineSettings, service_places};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
 pub(crate) use signals::{Signals, end_like};

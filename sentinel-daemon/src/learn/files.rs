@@ -57,8 +57,20 @@ impl Files {
         Some(String::from_utf8_lossy(&self.read(&found, FILE_LIMIT).ok()??).into_owned())
     }
 
-    /// Whether the agent may connect to a Unix socket at this path.
-    pub(crate) fn can_connect(&self, path: &Path) -> bool {
+    /// The Unix sockets at or directly in `place` that the agent may connect to.
+    pub(crate) fn sockets(&self, place: &Path) -> Vec<PathBuf> {
+        let inside = self.list(place, 256).into_iter().flatten().map(|(name, _)| place.join(name));
+        inside.chain([place.to_owned()]).filter(|path| self.can_connect(path)).collect()
+    }
+
+    /// A program's path without symlinks, and whether the agent's user could have made it.
+    pub(super) fn program(&self, path: &Path) -> Option<(PathBuf, bool)> {
+        let found = self.find(path).ok()?;
+        let owner = found.about.uid();
+        Some((std::fs::read_link(found.path()).ok()?, owner != 0 && owner == self.account.uid))
+    }
+
+    fn can_connect(&self, path: &Path) -> bool {
         let may_write = |found: &Found| {
             let flags = AtFlags::AT_EACCESS | AtFlags::AT_EMPTY_PATH;
             self.account.with_rights(|| faccessat(&found.place, "", AccessFlags::W_OK, flags).is_ok())

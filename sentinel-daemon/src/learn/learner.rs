@@ -1,6 +1,6 @@
 //! Decides when a group's secret files must be read, and reads them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
@@ -20,6 +20,8 @@ use super::{Files, Knowledge, Start, index, stores};
 use crate::observe::Opened;
 use crate::record::Reporter;
 
+const DELETED_LIMIT: usize = 1024;
+
 pub(crate) struct Learner {
     rules: PathRules,
     /// The files whose whole content is private.
@@ -37,6 +39,8 @@ pub(crate) struct Learner {
     changes: Inotify,
     watched: HashMap<WatchDescriptor, HashSet<Identity>>,
     changed: HashSet<Identity>,
+    /// Sources that no longer exist, oldest first. An open of one may still be on its way.
+    deleted: VecDeque<Identity>,
     oversized: BTreeSet<String>,
     /// Secret files that could not be read from the disk, with what the agent has read of them.
     missed: HashMap<FileId, (PathBuf, Format, Vec<u8>)>,
@@ -61,9 +65,21 @@ struct Source {
     author: Author,
     /// Its size and times when it was last read.
     stamp: Option<[i64; 3]>,
+    /// The length of the content that was last learned.
+    length: Option<u64>,
     /// The kernel's name for it, once it has been opened, which no later file with its inode has.
     file: Option<FileId>,
     taint: Option<Taint>,
+}
+
+impl Source {
+    /// False if an open saw other content than was learned, because the file was overwritten before the daemon came.
+    fn accounts_for(&self, opened: &Opened) -> bool {
+        self.author == Author::Agent
+            || !self.format.is_certain()
+            || opened.size == 0
+            || self.length.is_none_or(|length| length == opened.size)
+    }
 }
 
 impl Learner {
@@ -90,6 +106,7 @@ impl Learner {
             changes: changes.context("cannot follow changes to files: raise fs.inotify.max_user_instances")?,
             watched: HashMap::new(),
             changed: HashSet::new(),
+            deleted: VecDeque::new(),
             oversized: BTreeSet::new(),
             missed: HashMap::new(),
         };
@@ -122,7 +139,12 @@ impl Learner {
         let found = self.find(&opened.path, Some(opened));
         let is_there =
             found.as_ref().is_some_and(|found| found.about.is_file() && found.about.ino() == opened.file.inode);
+        let was_known = found.as_ref().and_then(|found| self.sources.get(&found.identity()));
+        let was_known = was_known.is_some_and(|source| source.accounts_for(opened));
         let source = found.as_ref().and_then(|found| self.visit(found, &opened.path, named.clone(), author));
+        if is_there && !was_known && source.is_some_and(|source| !source.accounts_for(opened)) {
+            return self.miss(opened, named);
+        }
         let source =
             source.filter(|_| is_there).map(|source| (source.name.clone(), source.format, source.taint.clone()));
         let Some((name, format, taint)) = source else {
@@ -156,6 +178,11 @@ impl Learner {
                 taint: source.taint.clone(),
             });
         }
+        self.miss(opened, named)
+    }
+
+    /// Taints the reader of a secret file whose content could not be had from the disk.
+    fn miss(&mut self, opened: &Opened, named: Option<(PathBuf, Format)>) -> Option<Seen> {
         let (path, format) = named.filter(|(_, format)| format.is_certain())?;
         let name = path.display().to_string();
         self.missed.retain(|file, (.., content)| !content.is_empty() || file.device == FileId::PIPE);
@@ -182,6 +209,11 @@ impl Learner {
         self.files.read(&found, limit).ok()?
     }
 
+    /// The files as the group sees them.
+    pub(super) fn files(&self) -> &Files {
+        &self.files
+    }
+
     /// Follows a secret file to its new name, or learns one that has just got its name.
     pub(crate) fn moved(&mut self, from: &Path, to: &Path) {
         if let Some(named) = self.named(from).or_else(|| self.named(to))
@@ -201,7 +233,8 @@ impl Learner {
         while let Ok(events) = self.changes.read_events() {
             for event in events {
                 // A database's folder is watched, since it writes to a log beside it.
-                let is_meant = |id: &&Identity| match (&event.name, self.sources[id].path.file_name()) {
+                let name_of = |id: &Identity| self.sources.get(id)?.path.file_name();
+                let is_meant = |id: &&Identity| match (&event.name, name_of(id)) {
                     (Some(name), Some(own)) => {
                         matches!(name.as_bytes().strip_prefix(own.as_bytes()), Some(b"" | b"-wal"))
                     }
@@ -212,14 +245,18 @@ impl Learner {
                     self.changed.extend(self.sources.keys());
                 }
                 if event.mask.contains(AddWatchFlags::IN_IGNORED) {
-                    self.watched.remove(&event.wd);
+                    self.deleted.extend(self.watched.remove(&event.wd).into_iter().flatten());
                 }
             }
         }
         for id in std::mem::take(&mut self.changed) {
-            if let Some(found) = self.files.find(&self.sources[&id].path).ok().filter(|found| found.identity() == id) {
+            let found = self.sources.get(&id).and_then(|source| self.files.find(&source.path).ok());
+            if let Some(found) = found.filter(|found| found.identity() == id) {
                 self.read(&found);
             }
+        }
+        for id in self.deleted.drain(..self.deleted.len().saturating_sub(DELETED_LIMIT)) {
+            self.sources.remove(&id);
         }
     }
 
@@ -289,7 +326,16 @@ impl Learner {
             self.follow(found, path, format);
             self.sources.insert(
                 id,
-                Source { name, path: path.to_owned(), format, author, stamp: None, file: None, taint: None },
+                Source {
+                    name,
+                    path: path.to_owned(),
+                    format,
+                    author,
+                    stamp: None,
+                    length: None,
+                    file: None,
+                    taint: None,
+                },
             );
         }
         let source = self.sources.get_mut(&id)?;
@@ -331,7 +377,9 @@ impl Learner {
                     noted(format!("its credentials cannot be read: {error}"))
                 })
             }
-            format => match self.files.read(found, FILE_LIMIT) {
+            format => match self.files.read(found, FILE_LIMIT).inspect(|content| {
+                source.length = content.as_ref().map(|content| content.len() as u64);
+            }) {
                 Ok(Some(content)) if format == Format::Auto && self.private.is_extra(&source.name) => {
                     is_unreadable = content.contains(&0) && !content.starts_with(&[0xff, 0xfe]);
                     learn::read_private(&source.name, &content)

@@ -18,6 +18,8 @@ use crate::record::{Event, Reporter};
 
 /// The size of the largest file whose content is looked at, and of the most output that is tainted as one thing.
 const CONTENT_LIMIT: usize = 4 << 20;
+/// How many commands' outputs may wait for a verdict before they are tainted anyway.
+const WAITING_LIMIT: usize = 16;
 const ARGUMENTS_LIMIT: usize = 1 << 20;
 /// How long after a loss of events the blobs in prompts are withheld.
 const BLINDNESS: Duration = Duration::from_secs(60);
@@ -30,6 +32,8 @@ pub(crate) struct Tracer {
     arguments: HashMap<u32, Vec<u8>>,
     /// What the agent has read and that is not tainted yet.
     outputs: HashMap<FileId, (Taint, Vec<u8>)>,
+    /// What the agent has read from a shell that may have captured this tainted pipe.
+    doubted: Vec<(Channel, Vec<u8>)>,
     /// The taint of processes whose start was not seen.
     unseen: Option<Taint>,
     /// Files whose reads by the agent the sensor should copy.
@@ -38,8 +42,8 @@ pub(crate) struct Tracer {
 
 impl Tracer {
     pub(crate) fn new(knowledge: Arc<Knowledge>, reporter: Arc<Reporter>, strict: bool) -> Self {
-        let (arguments, outputs, wishes) = Default::default();
-        Self { knowledge, reporter, strict, arguments, outputs, unseen: None, wishes }
+        let (arguments, outputs, doubted, wishes) = Default::default();
+        Self { knowledge, reporter, strict, arguments, outputs, doubted, unseen: None, wishes }
     }
 
     /// `seen` is what the learner made of an opened file.
@@ -80,6 +84,10 @@ impl Tracer {
             Observation::Output(piece) => self.output(lineage, header, piece),
             Observation::Moved { .. } | Observation::Refused(_) => {}
         }
+        drop(ancestry);
+        if self.outputs.len() > WAITING_LIMIT || self.doubted.len() > 16 * WAITING_LIMIT {
+            self.settle();
+        }
     }
 
     /// Any running command may have read anything, so from now on its opaque output is suspect.
@@ -98,6 +106,10 @@ impl Tracer {
 
     /// Taints the output that has been read so far. It comes before every verdict.
     pub(crate) fn settle(&mut self) {
+        for (pipe, output) in std::mem::take(&mut self.doubted) {
+            let taint = self.knowledge.ancestry.lock().lineage.unclaimed(pipe).cloned();
+            taint.iter().for_each(|taint| self.taint_output(&output, taint));
+        }
         for (taint, output) in std::mem::take(&mut self.outputs).into_values() {
             self.taint_output(&output, &taint);
         }
@@ -109,7 +121,8 @@ impl Tracer {
         let script = Tool::script(&words).and_then(|script| learner.content(&folder.join(script), None, CONTENT_LIMIT));
         let script = script.as_deref().map(String::from_utf8_lossy);
         words.extend(script.as_deref());
-        let tool = Tool::of(&program.to_string_lossy(), &words);
+        let (real, is_users) = learner.files().program(&folder.join(program)).unwrap_or_default();
+        let tool = Tool::installed(&program.to_string_lossy(), &real.to_string_lossy(), is_users, &words);
 
         let (inspector, mut given) = (self.knowledge.inspector(), None);
         let values = [arguments, script.as_deref().unwrap_or_default().as_bytes()]
@@ -136,19 +149,25 @@ impl Tracer {
         learner: &Learner,
     ) {
         let (pid, Some(file)) = (header.pid, channel(opened.file)) else { return };
-        let mut access =
-            Access { reads: opened.reads, writes: opened.writes, is_empty: header.flags & flag::EMPTY != 0 };
+        let mut access = Access { reads: opened.reads, writes: opened.writes, is_empty: opened.size == 0 };
         if let Some(Seen { name, taint, .. }) = seen.filter(|_| opened.reads) {
             // An edit by a script leaves a secret file what it was, except that a blob in it is now suspect.
             let mut taint = taint.clone();
+            let is_earlier_verdict = |held: &Taint| held.through.is_empty() && held.source.starts_with(name);
             if let Some(mut written) =
-                lineage.held(file).filter(|held| held.level > Level::Text && !held.secrets.is_empty()).cloned()
+                lineage.held(file).filter(|held| held.level > Level::Text && !is_earlier_verdict(held)).cloned()
             {
-                written.level = if taint.is_some() { Level::Program } else { written.level };
+                if let Some(learned) = &taint {
+                    written.level = Level::Program;
+                    written.secrets =
+                        if written.secrets.is_empty() { learned.secrets.clone() } else { written.secrets };
+                }
                 Taint::merge(&mut taint, &written);
             }
             lineage.judge(file, taint);
             access.reads = !lineage.tool(pid).is_some_and(|tool| tool.owns(name));
+        } else if lineage.tool(pid).is_some_and(|tool| tool.is_its_index(&opened.path.to_string_lossy())) {
+            access.reads = false;
         } else if opened.reads && opened.path.starts_with("/proc") && opened.path.ends_with("environ") {
             lineage.raise(pid, &Taint::of("the environment", []));
         } else if opened.reads
@@ -177,8 +196,7 @@ impl Tracer {
             Level::Text | Level::Program if !matches.is_empty() && !taint.secrets.is_empty() => true,
             Level::Text => false,
             // Git's index is a table of hashes.
-            _ if content.starts_with(b"DIRC") => false,
-            Level::Program => lineage::is_opaque(content),
+            Level::Program => !content.starts_with(b"DIRC") && lineage::is_opaque(content),
             Level::Scripted | Level::Derived => taint.is_named || lineage::may_disguise(content),
         };
         let mut taint = suspicion.filter(stands).cloned();
@@ -191,8 +209,13 @@ impl Tracer {
 
     fn output(&mut self, lineage: &mut Lineage, header: &Header, piece: &[u8]) {
         let Some(channel) = channel(header.file) else { return };
-        let Some(taint) = lineage.read_by_agent(channel) else {
-            return self.knowledge.clear_by(piece, &self.reporter);
+        let (taint, doubts) = (lineage.read_by_agent(channel).cloned(), lineage.doubts(channel));
+        self.doubted.extend(doubts.iter().map(|&pipe| (pipe, piece.to_vec())));
+        let Some(taint) = &taint else {
+            if doubts.is_empty() {
+                self.knowledge.clear_by(piece, &self.reporter);
+            }
+            return;
         };
         if header.flags & flag::CUT != 0 && taint.level >= Level::Scripted {
             self.reporter.notice(format!(

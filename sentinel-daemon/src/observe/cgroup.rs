@@ -15,11 +15,29 @@ pub(crate) struct Cgroup {
 }
 
 impl Cgroup {
-    /// The top of the tree. Only root can move a process out of a cgroup that is made there.
+    /// The top of the tree.
     pub(crate) fn hierarchy() -> Result<PathBuf> {
         let mounts = Task::of(std::process::id()).context("cannot read /proc")?.mounts();
         let point = mounts.into_iter().find(|mount| mount.is_cgroup).map(|mount| mount.point);
         point.context("cgroup v2 is not mounted: boot with systemd.unified_cgroup_hierarchy=1, or mount it")
+    }
+
+    /// The folder of the cgroup that a process is in.
+    pub(crate) fn around(pid: u32) -> Result<PathBuf> {
+        let listing = Task::of(pid).with_context(|| format!("there is no process {pid}"))?.text("cgroup");
+        let name = listing.lines().find_map(|line| line.strip_prefix("0::/"));
+        Ok(Self::hierarchy()?.join(name.with_context(|| format!("process {pid} is in no cgroup of version 2"))?))
+    }
+
+    /// The caller's own cgroup, so that its limits hold for the command too. Where a user could move a process out
+    /// of a cgroup made there, it is the nearest one above that only root can write to.
+    pub(crate) fn parent_of_new() -> Result<PathBuf> {
+        let (top, own) = (Self::hierarchy()?, Self::around(std::process::id()).unwrap_or_default());
+        let is_roots = |folder: &&Path| {
+            fs::metadata(folder.join("cgroup.procs")).is_ok_and(|list| list.uid() == 0 && list.mode() & 0o022 == 0)
+        };
+        let chain: Vec<&Path> = own.ancestors().take_while(|folder| folder.starts_with(&top)).collect();
+        Ok(chain.into_iter().rev().take_while(is_roots).last().unwrap_or(&top).to_owned())
     }
 
     pub(crate) fn create(path: &Path) -> Result<Self> {

@@ -41,6 +41,7 @@ pub(crate) struct Opened {
     pub(crate) asked: PathBuf,
     /// The process's descriptor under `/proc`, which leads to the file for as long as it stays open.
     pub(crate) handle: PathBuf,
+    pub(crate) size: u64,
     pub(crate) reads: bool,
     pub(crate) writes: bool,
 }
@@ -60,6 +61,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<(Header, Observation<'_>)> {
             asked: strings.next()?.into(),
             path: resolved(strings),
             handle: format!("/proc/{}/fd/{}", header.local_pid, header.number).into(),
+            size: header.size,
             reads: header.flags & flag::READS != 0,
             writes: header.flags & flag::WRITES != 0,
         }),

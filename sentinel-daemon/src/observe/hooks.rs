@@ -9,9 +9,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapInfo;
 use aya::programs::{ProgramFd, ProgramInfo, loaded_programs};
-use aya_obj::generated::{BPF_F_ALLOW_MULTI, BPF_F_REPLACE, bpf_attach_type as attach, bpf_attr, bpf_cmd};
+use aya_obj::generated::{BPF_F_ALLOW_MULTI, BPF_F_REPLACE, bpf_attach_type as attach, bpf_cmd};
 
-use super::Cgroup;
+use super::{Cgroup, bpf};
 
 /// The backstop comes first, so that no packet leaves while the others are attached.
 pub(super) const HOOKS: [(&str, attach); 12] = [
@@ -89,14 +89,14 @@ fn with_ids(ids: &[u32]) -> Vec<ProgramInfo> {
 }
 
 fn attached(cgroup: &Cgroup, hook: attach, reach: Reach) -> io::Result<Vec<u32>> {
-    let (mut ids, mut request) = (vec![0; MOST_PROGRAMS * 4], blank());
-    request.query.__bindgen_anon_1.target_fd = cgroup.folder().as_raw_fd().cast_unsigned();
-    request.query.attach_type = hook as u32;
-    request.query.query_flags = reach as u32;
-    request.query.prog_ids = ids.as_mut_ptr() as u64;
-    request.query.__bindgen_anon_2.prog_cnt = ids.len() as u32;
-    // SAFETY: `ids` has room for as many as the request says.
-    unsafe { bpf(bpf_cmd::BPF_PROG_QUERY, &mut request) }?;
+    let mut ids = vec![0; MOST_PROGRAMS * 4];
+    bpf(bpf_cmd::BPF_PROG_QUERY, |request| {
+        request.query.__bindgen_anon_1.target_fd = cgroup.folder().as_raw_fd().cast_unsigned();
+        request.query.attach_type = hook as u32;
+        request.query.query_flags = reach as u32;
+        request.query.prog_ids = ids.as_mut_ptr() as u64;
+        request.query.__bindgen_anon_2.prog_cnt = ids.len() as u32;
+    })?;
     ids.retain(|&id| id != 0);
     Ok(ids)
 }
@@ -108,27 +108,14 @@ fn change(
     program: BorrowedFd<'_>,
     replaced: Option<BorrowedFd<'_>>,
 ) -> io::Result<()> {
-    let mut request = blank();
-    request.__bindgen_anon_5.__bindgen_anon_1.target_fd = cgroup.folder().as_raw_fd().cast_unsigned();
-    request.__bindgen_anon_5.attach_bpf_fd = program.as_raw_fd().cast_unsigned();
-    request.__bindgen_anon_5.attach_type = hook as u32;
-    if command == bpf_cmd::BPF_PROG_ATTACH {
-        request.__bindgen_anon_5.attach_flags = BPF_F_ALLOW_MULTI | replaced.map_or(0, |_| BPF_F_REPLACE);
-        request.__bindgen_anon_5.replace_bpf_fd = replaced.map_or(0, |program| program.as_raw_fd().cast_unsigned());
-    }
-    // SAFETY: the request holds no pointer.
-    unsafe { bpf(command, &mut request) }
-}
-
-fn blank() -> bpf_attr {
-    // SAFETY: all zeros are a valid `bpf_attr`.
-    unsafe { std::mem::zeroed() }
-}
-
-/// # Safety
-/// Each pointer in the request must be valid for what the command does with it.
-unsafe fn bpf(command: bpf_cmd, request: &mut bpf_attr) -> io::Result<()> {
-    // SAFETY: the kernel touches no more of the request than its size.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut *request, size_of::<bpf_attr>()) };
-    Ok(nix::Error::result(result).map(drop)?)
+    bpf(command, |request| {
+        request.__bindgen_anon_5.__bindgen_anon_1.target_fd = cgroup.folder().as_raw_fd().cast_unsigned();
+        request.__bindgen_anon_5.attach_bpf_fd = program.as_raw_fd().cast_unsigned();
+        request.__bindgen_anon_5.attach_type = hook as u32;
+        if command == bpf_cmd::BPF_PROG_ATTACH {
+            request.__bindgen_anon_5.attach_flags = BPF_F_ALLOW_MULTI | replaced.map_or(0, |_| BPF_F_REPLACE);
+            request.__bindgen_anon_5.replace_bpf_fd = replaced.map_or(0, |program| program.as_raw_fd().cast_unsigned());
+        }
+    })
+    .map(drop)
 }

@@ -15,6 +15,7 @@ mod origins;
 mod probes;
 mod processes;
 mod shim;
+mod syscall;
 mod task;
 
 pub(crate) use census::{AgentTask, Census};
@@ -31,4 +32,5 @@ pub(crate) use origins::{Origins, Transport};
 pub(crate) use probes::{Agents, Probes};
 pub(crate) use processes::Process;
 pub(crate) use shim::{Roll, Shim, ShimFolder, is_preloaded};
+pub(crate) use syscall::bpf;
 pub(crate) use task::{Mount, Task};

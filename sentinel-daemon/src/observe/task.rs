@@ -1,6 +1,8 @@
 //! What `/proc` says about a running process.
 
+use std::ffi::OsString;
 use std::fs;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -74,7 +76,7 @@ pub(crate) struct Mount {
     /// In the kernel's own numbering.
     pub(crate) device: u32,
     /// What is mounted, as its own file system names it.
-    pub(crate) source: String,
+    pub(crate) source: PathBuf,
     pub(crate) point: PathBuf,
     pub(crate) is_writable: bool,
     /// Words such as `shared:7` and `master:3`.
@@ -92,8 +94,8 @@ impl Mount {
             Some(Self {
                 id: id.parse().ok()?,
                 device: major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?,
-                source: (*source).to_owned(),
-                point: point.into(),
+                source: unescaped(source),
+                point: unescaped(point),
                 is_writable: options.starts_with("rw"),
                 propagation: propagation.iter().map(|&word| word.to_owned()).collect(),
                 is_cgroup: system.starts_with("cgroup2 "),
@@ -101,4 +103,15 @@ impl Mount {
         };
         mountinfo.lines().filter_map(mount).collect()
     }
+}
+
+/// `mountinfo` writes white space and backslashes in octal.
+fn unescaped(field: &str) -> PathBuf {
+    let mut pieces = field.as_bytes().split(|&byte| byte == b'\\');
+    let mut text = pieces.next().unwrap_or_default().to_vec();
+    for (digits, rest) in pieces.filter_map(|piece| piece.split_at_checked(3)) {
+        text.extend(str::from_utf8(digits).ok().and_then(|digits| u8::from_str_radix(digits, 8).ok()));
+        text.extend(rest);
+    }
+    OsString::from_vec(text).into()
 }

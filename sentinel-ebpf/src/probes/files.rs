@@ -96,11 +96,12 @@ fn opened(file: Address, descriptor: u32, asked: u64) -> Option<()> {
     }
     let draft = Draft::start(kind::OPEN)?;
     draft.header.number = descriptor;
-    draft.header.flags |= access | if inode.read::<u64>(at!(inode_size)) == 0 { flag::EMPTY } else { 0 };
+    draft.header.flags |= access;
+    draft.header.size = inode.read(at!(inode_size));
     draft.header.file = file.file_id();
     draft.add_streams();
     // It may be gone before the daemon can read it. A command is then tainted; the agent's reads are copied instead.
-    if is_new && (file_type == FIFO || inode.read::<u64>(at!(inode_size)) <= COPY_LIMIT) && processes::is_agent() {
+    if is_new && (file_type == FIFO || draft.header.size <= COPY_LIMIT) && processes::is_agent() {
         processes::copy_reads(&draft.header.file);
     }
     draft.push_user(asked);

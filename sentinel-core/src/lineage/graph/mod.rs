@@ -262,10 +262,23 @@ impl Lineage {
 
     /// The agent has read from a channel. Gives what that may have held.
     pub fn read_by_agent(&mut self, channel: Channel) -> Option<&Taint> {
-        self.channels.get(&channel)?.writers.clone().into_iter().for_each(|writer| self.capture(writer));
+        let mut writers = self.channels.get(&channel)?.writers.clone();
+        writers.retain(|writer| self.processes[writer].unseen.is_empty());
+        writers.into_iter().for_each(|writer| self.capture(writer));
         let node = self.channels.get_mut(&channel)?;
         node.drained = self.now;
         node.taint.as_ref()
+    }
+
+    /// The tainted pipes that a channel's writers have read, unless a child that is not seen yet claims them.
+    pub fn doubts(&self, channel: Channel) -> Vec<Channel> {
+        let writers = self.channels.get(&channel).into_iter().flat_map(|node| &node.writers);
+        writers.flat_map(|writer| &self.processes[writer].loose).copied().collect()
+    }
+
+    /// What a pipe may hold, if it has been no process's standard input.
+    pub fn unclaimed(&self, pipe: Channel) -> Option<&Taint> {
+        self.channels.get(&pipe).filter(|node| !node.is_claimed)?.taint.as_ref()
     }
 
     /// What a process may hold.
@@ -333,7 +346,8 @@ impl Lineage {
         let Some(place) = unseen.iter().position(|&child| child == pid) else { return };
         unseen.remove(place);
         streams[0].map(|input| self.channels.entry(input).and_modify(|node| node.is_claimed = true));
-        if place == 0 {
+        // The later members of a pipeline may be seen out of turn. Any other child does not wait for a silent one.
+        if place == 0 || new_channels(streams, self.processes[&pid].handed).all(|(number, _)| number > 0) {
             let younger = self.processes[&parent].unseen.clone();
             for taint in self.take_loose(parent) {
                 [parent, pid].iter().chain(&younger).for_each(|&holder| self.raise(holder, &taint));
@@ -341,17 +355,14 @@ impl Lineage {
         }
     }
 
-    /// A shell that acts by itself, with no child under way, has read its loose pipes.
+    /// A shell that acts by itself has read its loose pipes.
     fn capture(&mut self, pid: u32) {
-        if self.processes.get(&pid).is_some_and(|process| process.unseen.is_empty() && !process.loose.is_empty()) {
-            self.take_loose(pid).iter().for_each(|taint| self.raise(pid, taint));
-        }
+        self.take_loose(pid).iter().for_each(|taint| self.raise(pid, taint));
     }
 
     fn take_loose(&mut self, pid: u32) -> Vec<Taint> {
         let loose = self.processes.get_mut(&pid).map(|process| std::mem::take(&mut process.loose)).unwrap_or_default();
-        let unclaimed = loose.iter().filter_map(|channel| self.channels.get(channel)).filter(|node| !node.is_claimed);
-        unclaimed.filter_map(|node| node.taint.clone()).collect()
+        loose.into_iter().filter_map(|pipe| self.unclaimed(pipe).cloned()).collect()
     }
 }
 

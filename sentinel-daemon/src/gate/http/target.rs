@@ -142,8 +142,8 @@ fn escaped(target: &[u8]) -> Vec<u8> {
 fn literals(decoder: &mut Decoder<'_>, block: &[u8]) -> Option<Vec<u8>> {
     let mut written = Vec::new();
     let field = |name: std::borrow::Cow<'_, [u8]>, value: std::borrow::Cow<'_, [u8]>| {
-        let value = if *name == *b":path" && value.iter().any(is_refused) { escaped(&value).into() } else { value };
         if written.len() <= HEAD_BYTES_LIMIT as usize {
+            let value = if *name == *b":path" && value.iter().any(is_refused) { escaped(&value).into() } else { value };
             written.push(0);
             for string in [name, value] {
                 _ = encode_integer_into(string.len(), 7, 0, &mut written);

@@ -15,6 +15,7 @@ use nix::unistd::Gid;
 
 use self::calls::Filter;
 use self::services::Closed;
+pub(crate) use self::services::service_places;
 use self::view::View;
 use crate::account::Account;
 use crate::status::Protection;

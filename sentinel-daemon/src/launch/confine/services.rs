@@ -39,6 +39,13 @@ pub(super) fn runtime_folder(account: &Account) -> PathBuf {
     Path::new(RUNTIME_FOLDERS).join(account.uid.to_string())
 }
 
+/// Where any of the services may be in a container, whose `/var/run` need not be a link to `/run`.
+pub(crate) fn service_places(account: &Account) -> impl Iterator<Item = PathBuf> {
+    let places = TABLE.service.iter().flat_map(|service| &service.places);
+    let aliases = places.clone().filter(|place| place.starts_with("/run/")).map(|place| format!("/var{place}").into());
+    places.map(|place| written_out(place, account)).chain(aliases)
+}
+
 /// All that leads to the services that are not allowed.
 #[derive(Default)]
 pub(super) struct Closed {
@@ -83,15 +90,17 @@ impl Service {
 }
 
 fn expand(place: &str, account: &Account) -> Vec<PathBuf> {
-    let (bases, rest) = match place.split_once('/') {
-        Some(("$RUNTIME", rest)) => (
-            [runtime_folder(account)].into_iter().chain(env::var_os("XDG_RUNTIME_DIR").map(Into::into)).collect(),
-            rest,
-        ),
-        Some(("~", rest)) => (vec![account.home.clone()], rest),
-        _ => (vec![PathBuf::from("/")], place),
-    };
-    bases.into_iter().map(|base| real(base.join(rest))).collect()
+    let own_runtime = env::var_os("XDG_RUNTIME_DIR").zip(place.strip_prefix("$RUNTIME/"));
+    let own_runtime = own_runtime.map(|(folder, rest)| Path::new(&folder).join(rest));
+    [written_out(place, account)].into_iter().chain(own_runtime).map(real).collect()
+}
+
+fn written_out(place: &str, account: &Account) -> PathBuf {
+    match place.split_once('/') {
+        Some(("$RUNTIME", rest)) => runtime_folder(account).join(rest),
+        Some(("~", rest)) => account.home.join(rest),
+        _ => Path::new("/").join(place),
+    }
 }
 
 /// `path` without symlinks, as far as it exists.
