@@ -146,6 +146,9 @@ impl<'a> View<'a> {
         self.reader.read(&self.source[..self.range.end], self.range.start, &mut locator);
         for (span, found) in spans.into_iter().zip(locator.found) {
             *span = found.unwrap_or_else(|| self.range.clone());
+            if matches!(self.reader, Reader::ReversedLines) {
+                *span = rearranged::across_lines(self.source, &self.range, span.clone());
+            }
         }
     }
 }

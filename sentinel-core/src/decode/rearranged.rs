@@ -37,13 +37,23 @@ impl Reversed {
     }
 }
 
-/// A span across such lines has its ends on the far sides of them, so each byte is said to come from its whole line.
 pub(super) fn read_lines_reversed(text: &[u8], mut start: usize, sink: &mut impl Sink) {
     for line in text[start..].split(|&byte| byte == b'\n') {
-        let from = start..start + line.len();
-        line.iter().rev().chain(b"\n").for_each(|&byte| sink.put(&[byte], from.clone()));
-        start = from.end + 1;
+        let end = start + line.len();
+        (start..end).rev().for_each(|at| sink.copy(text, at..at + 1));
+        sink.put(b"\n", start..end);
+        start = end + 1;
     }
+}
+
+/// A copy across reversed lines goes on to the far sides of them. Within one line it is no wider than its ends.
+pub(super) fn across_lines(text: &[u8], within: &Range<usize>, span: Range<usize>) -> Range<usize> {
+    if !text[span.clone()].contains(&b'\n') {
+        return span;
+    }
+    let in_line = |byte: &&u8| **byte != b'\n';
+    span.start - text[within.start..span.start].iter().rev().take_while(in_line).count()
+        ..span.end + text[span.end..within.end].iter().take_while(in_line).count()
 }
 
 /// Follows up signs of one separator after each character, and reads no character twice.

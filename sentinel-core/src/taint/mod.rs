@@ -30,9 +30,6 @@ use tainted::{Kind, Tainted};
 /// How many trailing bytes a stream scanner must scan again with each new chunk.
 pub const CONTEXT: usize = 1024;
 
-/// How many layers are decoded.
-const DEPTH: usize = 2;
-
 /// The tainted values, ready to be looked for.
 #[derive(Default)]
 pub struct Matcher {
@@ -151,7 +148,7 @@ impl Matcher {
         let content = json.as_ref().map_or(text, View::text);
         let mut finds = Vec::new();
         search::run(self, content, setting, |_| true, &mut finds);
-        self.search_views(content, setting, DEPTH, &mut finds);
+        self.search_views(content, setting, None, &mut finds);
 
         let mut matches = spans::join(finds);
         matches.iter_mut().for_each(|found| found.keep_units_whole(content));
@@ -165,8 +162,13 @@ impl Matcher {
         matches
     }
 
-    fn search_views(&self, text: &[u8], setting: Setting, depth: usize, finds: &mut Vec<Find>) {
+    /// Decodes two layers. `outer` is the first, once that is off.
+    fn search_views(&self, text: &[u8], setting: Setting, outer: Option<Layer>, finds: &mut Vec<Find>) {
         decode::views(text, |view| {
+            // Reversed twice, a text holds the same copies again, with vaguer edges.
+            if outer == Some(Layer::Reversed) && view.layer() == Layer::Reversed {
+                return;
+            }
             let known = finds.len();
             // A walk reads both ways and past separators, with more care. Such views serve for what is encoded in them.
             match view.layer() {
@@ -174,8 +176,8 @@ impl Matcher {
                 Layer::Separated => search::run(self, view.text(), setting, Kind::is_words, finds),
                 _ => search::run(self, view.text(), setting, |_| true, finds),
             }
-            if depth > 1 {
-                self.search_views(view.text(), setting, depth - 1, finds);
+            if outer.is_none() {
+                self.search_views(view.text(), setting, Some(view.layer()), finds);
             }
             view.locate(finds[known..].iter_mut().map(|find| &mut find.span));
             finds[known..].iter_mut().for_each(|find| find.encoding = find.encoding.under(view.layer()));

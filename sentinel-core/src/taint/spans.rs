@@ -8,6 +8,8 @@ use super::{Encoding, Match};
 use crate::decode::Escape;
 use crate::secret::SecretId;
 
+const CHANCE_OVERHANG: usize = 4;
+
 /// One sighting of a value. Several may tell of the same copy.
 pub(super) struct Find {
     pub(super) secret: SecretId,
@@ -97,7 +99,16 @@ pub(super) fn drop_covered(matches: &mut Vec<Match>) {
     });
 }
 
-fn as_one(finds: &mut [Find], span: Range<usize>) -> Match {
+fn as_one(finds: &mut [Find], mut span: Range<usize>) -> Match {
+    // A value's edge and its neighbour may read as an escape by chance, as `73x\` does backwards.
+    let is_whole = |find: &Find| find.part.len() == find.length;
+    let is_misread = |find: &Find| !is_whole(find) && !find.encoding.is_plain();
+    if let Some(exact) = finds.iter().find(|find| is_whole(find) && find.encoding.is_plain())
+        && span.len() <= exact.span.len() + CHANCE_OVERHANG
+        && finds.iter().all(|find| find.span == exact.span || is_misread(find))
+    {
+        span = exact.span.clone();
+    }
     finds.sort_by_key(|find| find.part.start);
     let reached = finds.iter().fold(0, |end, find| if find.part.start <= end { end.max(find.part.end) } else { end });
     // The simplest account of all of the span. A plain piece of a longer copy says nothing of how that is written.

@@ -108,3 +108,21 @@ fn what_follows_changes_nothing_before_it() {
         redacted = longer;
     }
 }
+
+#[test]
+fn what_looks_like_an_encoding_nearby_does_not_widen_a_plain_copy() {
+    let mut rng = Rng::with_seed(4);
+    let signs = [r"70u\\", r"14x\\", "14x0 24x0", "%41%42", r"\\x41", "41 42 43 44 45 46", "a b c d e f g h i", ""];
+    for _ in 0..4000 {
+        let value = random(&mut rng, 32);
+        let value = value + ["", "H73x", "cu07", "1400u"][rng.usize(..4)];
+        let value = if rng.bool() { value } else { format!("{value}\n{}", random(&mut rng, 32)) };
+        let sign = signs[rng.usize(..signs.len())];
+        let body = |value: &str| {
+            let (value, inner) = (value.replace('\n', r"\n"), value.replace('\n', r"\\n"));
+            let call = format!(r#"{{\"command\": \"printf 'A=1\\nKEY={inner}\\nPORT=4000' > .env\"}}"#);
+            format!(r#"[{{"content":"A=1\nKEY={value}\nPORT=3000 {sign}"}},{{"arguments":"{call}"}},{{"tools":[]}}]"#)
+        };
+        assert_eq!(redact_in(&tokens([&value]), body(&value), Setting::Json), body("#"), "{value}");
+    }
+}
