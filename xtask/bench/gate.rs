@@ -1,10 +1,9 @@
-//! The gate beside a direct connection, and beside nginx as a relay that reads nothing. All speak plain HTTP.
+//! The gate beside a direct connection, and beside nginx and mitmproxy as relays that search nothing. All speak plain HTTP.
 
-use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command};
-use std::thread;
 use std::time::Duration;
+use std::{env, fs, thread};
 
 use anyhow::{Result, bail};
 
@@ -12,31 +11,24 @@ use crate::project::Project;
 use crate::{median, report, server};
 
 const NGINX: &str = "127.0.0.1:8080";
+const MITMPROXY: &str = "127.0.0.1:8081";
 
 pub(crate) fn conversation() -> Result<()> {
     for (name, size) in [("64 KB", 64_000), ("1 MB", 1_000_000)] {
-        let [direct, nginx, gate] = compare("conversation", &size.to_string(), 5)?;
-        let ratio = gate / nginx;
-        println!(
-            "  {name:>5} round trip: direct {direct:.3} ms, nginx {nginx:.3} ms, gate {gate:.3} ms, {ratio:.2}x nginx"
-        );
+        compare(&format!("{name} round trip"), "conversation", &size.to_string(), 5)?;
     }
     Ok(())
 }
 
 pub(crate) fn stream() -> Result<()> {
-    let [direct, nginx, gate] = compare("stream", "", 1)?;
-    println!(
-        "  event delay: direct {direct:.3} ms, nginx {nginx:.3} ms, gate {gate:.3} ms, {:.2}x nginx",
-        gate / nginx
-    );
+    let [direct, .., gate] = compare("event delay", "stream", "", 1)?;
     report("added to each event", gate - direct, "ms", 0.2);
     Ok(())
 }
 
 pub(crate) fn bulk() -> Result<()> {
     let (project, server) = (Project::new()?, server::start()?);
-    let _nginx = Nginx::start(&project, server)?;
+    let _nginx = Relay::nginx(&project, server)?;
     for task in ["download", "upload"] {
         let nginx = 1e6 / project.agent(false)?.figure(&format!("./bench client {task} {NGINX}"))?;
         let mut agent = project.agent(true)?;
@@ -48,25 +40,29 @@ pub(crate) fn bulk() -> Result<()> {
     Ok(())
 }
 
-/// A task's median figure direct, through nginx and through the gate. The three take turns, to share the noise.
-fn compare(task: &str, argument: &str, rounds: usize) -> Result<[f64; 3]> {
+/// Prints a task's median figure direct, through each peer and through the gate. They take turns, to share the noise.
+fn compare(title: &str, task: &str, argument: &str, rounds: usize) -> Result<[f64; 4]> {
     let (project, server) = (Project::new()?, server::start()?);
-    let _nginx = Nginx::start(&project, server)?;
+    let _peers = [Relay::nginx(&project, server)?, Relay::mitmproxy(&project, server)?];
     let (mut plain, mut guarded) = (project.agent(false)?, project.agent(true)?);
     let script = |address: &str| format!("./bench client {task} {address} {argument}");
-    let mut samples = [const { Vec::new() }; 3];
+    let mut samples = [const { Vec::new() }; 4];
     for _ in 0..rounds {
-        samples[0].push(plain.figure(&script(&server.to_string()))?);
-        samples[1].push(plain.figure(&script(NGINX))?);
-        samples[2].push(guarded.figure(&script(&server.to_string()))?);
+        for (samples, address) in samples.iter_mut().zip([&server.to_string(), NGINX, MITMPROXY]) {
+            samples.push(plain.figure(&script(address))?);
+        }
+        samples[3].push(guarded.figure(&script(&server.to_string()))?);
     }
-    Ok(samples.map(median))
+    let figures @ [direct, nginx, mitmproxy, gate] = samples.map(median);
+    println!("  {title}: direct {direct:.3} ms, nginx {nginx:.3} ms, mitmproxy {mitmproxy:.3} ms, gate {gate:.3} ms");
+    println!("      {:.2}x nginx, {:.2}x mitmproxy", gate / nginx, gate / mitmproxy);
+    Ok(figures)
 }
 
-struct Nginx(Child);
+struct Relay(Child);
 
-impl Nginx {
-    fn start(project: &Project, upstream: SocketAddr) -> Result<Self> {
+impl Relay {
+    fn nginx(project: &Project, upstream: SocketAddr) -> Result<Self> {
         let settings = format!(
             "daemon off; master_process off; pid nginx.pid; events {{}}
              http {{
@@ -83,18 +79,31 @@ impl Nginx {
         );
         fs::write(project.path("nginx.conf"), settings)?;
         let mut command = Command::new("/usr/sbin/nginx");
-        let nginx = Self(command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(project.path("")).spawn()?);
-        for _ in 0..500 {
-            if TcpStream::connect(NGINX).is_ok() {
-                return Ok(nginx);
+        Self::start(command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(project.path("")), NGINX)
+    }
+
+    /// It holds each request whole, as a guard built on it must, and streams the replies.
+    fn mitmproxy(project: &Project, upstream: SocketAddr) -> Result<Self> {
+        let addon = project.path("stream.py");
+        fs::write(&addon, "def responseheaders(flow): flow.response.stream = True\n")?;
+        let mut command = Command::new(env::var("MITMDUMP")?);
+        command.args(["--quiet", "--mode", &format!("reverse:http://{upstream}@{MITMPROXY}"), "--scripts"]).arg(addon);
+        Self::start(command.arg(format!("--set=confdir={}", project.path("mitmproxy").display())), MITMPROXY)
+    }
+
+    fn start(command: &mut Command, address: &str) -> Result<Self> {
+        let relay = Self(command.spawn()?);
+        for _ in 0..1500 {
+            if TcpStream::connect(address).is_ok() {
+                return Ok(relay);
             }
             thread::sleep(Duration::from_millis(10));
         }
-        bail!("nginx did not start")
+        bail!("{command:?} did not start")
     }
 }
 
-impl Drop for Nginx {
+impl Drop for Relay {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
