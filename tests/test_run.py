@@ -141,6 +141,12 @@ def test_root_does_not_follow_a_users_symlink_to_a_state_folder(box):
     box.state.unlink()
 
 
+def test_an_idle_daemon_sleeps(box):
+    box.shell()(f"cat .env; {FETCH}")
+    threads = pathlib.Path(f"/proc/{box.status()['daemon']}/task")
+    wait_for(lambda: all(") S " in stat.read_text() for stat in threads.glob("*/stat")), "every thread to sleep", 3)
+
+
 def test_a_process_left_behind_does_not_outlive_the_watch(either):
     send = "curl --silent --max-time 2 -d @.env http://192.0.2.1/"
     pid = either.sh(f"setsid sh -c 'sleep 1; {send}' > /dev/null 2>&1 & echo $!")

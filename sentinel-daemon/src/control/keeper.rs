@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::{Reply, Request, receive, send};
 use crate::gate::Gate;
 use crate::group::Group;
+use crate::observe::Cgroup;
 
 const ROLL_CALL_MILLISECONDS: u16 = 200;
 
@@ -129,6 +130,8 @@ impl<'a> Keeper<'a> {
         // Without a cgroup, nothing tells of a process that is killed.
         _ = poll(&mut waits, (cgroup.is_none() && client.is_none()).then_some(ROLL_CALL_MILLISECONDS));
         let is_ready = |place: usize| waits[place].any() == Some(true);
+        // The cgroup's news wakes every poll until it is read.
+        _ = cgroup.filter(|_| is_ready(waits.len() - 1)).map(Cgroup::is_empty);
         [is_ready(1), client.is_some() && is_ready(2)]
     }
 

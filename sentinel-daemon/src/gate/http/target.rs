@@ -100,10 +100,8 @@ impl<R: AsyncRead + Unpin> AsyncRead for Escaping<R> {
             match &this.state {
                 _ if read.is_empty() => return Poll::Ready(Ok(())),
                 State::One(exchanges) => {
-                    let line = read
-                        .split(|&byte| byte == b'\n')
-                        .next()
-                        .filter(|_| exchanges.try_write().is_ok_and(|upgraded| !upgraded.load(Ordering::Relaxed)));
+                    let may_begin = exchanges.try_write().is_ok_and(|upgraded| !upgraded.load(Ordering::Relaxed));
+                    let line = may_begin.then(|| read.split(|&byte| byte == b'\n').next()).flatten();
                     let Some(line) =
                         line.filter(|line| line.iter().any(is_refused) && matches!(Opening::of(read), Opening::Http1))
                     else {
