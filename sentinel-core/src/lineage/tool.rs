@@ -123,7 +123,7 @@ impl Tool {
 
     /// Like [`Self::of`], for a `path` that leads to the file `real`. `is_users` says that the agent could have made it.
     pub fn installed(path: &str, real: &str, is_users: bool, arguments: &[&str]) -> Self {
-        let is_listed = TABLE.tool.iter().any(|row| row.is_called(real));
+        let is_listed = Row::called(real).next().is_some();
         let mut tool = Self::of(if is_listed { real } else { path }, arguments);
         // Any program can be copied to a trusted name.
         if is_users && matches!(tool.does, Does::Text | Does::Encode | Does::Count | Does::Client) {
@@ -194,12 +194,12 @@ const CREDENTIAL_OPTIONS: [&str; 6] = ["-i", "--netrc-file", "--kubeconfig", "--
 
 impl Row {
     fn of(path: &str, joined: &str) -> Option<&'static Self> {
-        TABLE.tool.iter().find(|row| row.is_called(path) && row.fits(joined))
+        Self::called(path).find(|row| row.fits(joined))
     }
 
-    fn is_called(&self, path: &str) -> bool {
+    fn called(path: &str) -> impl Iterator<Item = &'static Self> {
         let names = [file_name(path), stem(path)];
-        self.names.iter().any(|known| names.contains(&known.as_str()))
+        TABLE.tool.iter().filter(move |row| row.names.iter().any(|known| names.contains(&known.as_str())))
     }
 
     fn fits(&self, joined: &str) -> bool {
