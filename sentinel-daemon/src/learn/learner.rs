@@ -142,8 +142,9 @@ impl Learner {
         let was_known = found.as_ref().and_then(|found| self.sources.get(&found.identity()));
         let was_known = was_known.is_some_and(|source| source.accounts_for(opened));
         let source = found.as_ref().and_then(|found| self.visit(found, &opened.path, named.clone(), author));
-        if is_there && !was_known && source.is_some_and(|source| !source.accounts_for(opened)) {
-            return self.miss(opened, named);
+        if let Some(source) = source.filter(|source| is_there && !was_known && !source.accounts_for(opened)) {
+            let named = (source.name.clone(), source.format);
+            return self.miss(opened, Some(named));
         }
         let source =
             source.filter(|_| is_there).map(|source| (source.name.clone(), source.format, source.taint.clone()));
